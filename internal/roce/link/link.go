@@ -1,0 +1,59 @@
+// Package link is the seam between the RoCE engine and whatever carries its packets: UDP sockets
+// or a simulated network. Fault injection, capture and local delivery are links that wrap a link.
+//
+// A packet here is a UDP payload: BTH through ICRC.
+package link
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Port is the UDP port that every RoCEv2 packet is sent to.
+const Port = 4791
+
+// Link moves batches of packets. The engine calls every method under the device's lock, except
+// Wait and Wake.
+type Link interface {
+	// Resolve finds the way along path, whose Source is one of the link's addresses.
+	Resolve(path verbs.Path) (*Route, error)
+	// Write sends packets, in order, without blocking for long. Each comes with the ICRC that is
+	// right for IPv4 ID 0, and the bottom link adjusts it for the ID that the packet really gets.
+	// Write may alter the slice and the bytes, and keeps neither. A packet that cannot be sent is
+	// lost, counted, and reported through its route's Fail.
+	Write(packets []Packet)
+	// Read returns packets that have arrived, or none: it never blocks. They are valid until the
+	// next Read, whatever is written meanwhile.
+	Read() []Arrival
+	// Join starts the delivery of packets sent to a multicast group, and Leave ends it.
+	Join(group netip.Addr) error
+	Leave(group netip.Addr)
+	// Wait blocks until Read may have something to do, Wake is called or the deadline, unless zero,
+	// passes. It may return early. One goroutine calls it, while others may Read and Write.
+	Wait(deadline time.Time)
+	// Wake ends the current Wait, or else the next one.
+	Wake()
+	// Capacity returns about how many bytes of packets can wait for Read before some are dropped.
+	Capacity() int
+	// Close releases the link, once no Wait is in progress.
+	Close() error
+}
+
+// Packet is a packet to send.
+type Packet struct {
+	Route *Route
+	Data  []byte
+}
+
+// Arrival is a received packet, as yet unchecked.
+type Arrival struct {
+	Source netip.AddrPort
+	// Dest is one of the link's addresses, or a multicast group.
+	Dest netip.Addr
+	Data []byte
+	// ID is the packet's IPv4 ID if IDKnown, and otherwise the likeliest.
+	ID      uint16
+	IDKnown bool
+}

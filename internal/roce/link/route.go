@@ -1,0 +1,48 @@
+package link
+
+import (
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Route is a resolved path: all that is needed to send along it without asking the system again.
+type Route struct {
+	Path verbs.Path
+	// SourcePort is the UDP port that packets leave from, which the ICRC covers.
+	SourcePort uint16
+	// MTU is the largest IP packet that the path carries.
+	MTU int
+	// Handle is what the resolving link keeps for the route, if anything.
+	Handle Handle
+
+	changes *atomic.Uint64
+	seen    uint64
+	err     error
+}
+
+// Handle is a link's own part of a route, such as a socket address or a connected socket.
+type Handle interface {
+	// Release frees it, and tolerates being called after the link's Close.
+	Release()
+}
+
+// Watch makes the route stale as soon as changes differs from its present value. A link calls it
+// before it asks the system, so that no change goes unseen.
+func (r *Route) Watch(changes *atomic.Uint64) { r.changes, r.seen = changes, changes.Load() }
+
+// Fail records a send error, which makes the route stale.
+func (r *Route) Fail(err error) { r.err = err }
+
+// Err returns the send error that made the route stale, if one did.
+func (r *Route) Err() error { return r.err }
+
+// Stale reports whether the path must be resolved again.
+func (r *Route) Stale() bool { return r.err != nil || r.changes != nil && r.changes.Load() != r.seen }
+
+// Release ends the use of the route.
+func (r *Route) Release() {
+	if r.Handle != nil {
+		r.Handle.Release()
+	}
+}

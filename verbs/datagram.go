@@ -1,0 +1,24 @@
+package verbs
+
+import "github.com/verbena-rdma/verbena/internal/seal"
+
+// GRHSize is the room at the start of every UD receive, before the payload, that takes the
+// datagram's IP header: all 40 bytes for IPv6, the last 20 for IPv4.
+const GRHSize = 40
+
+// AH is an address handle: a resolved path for datagrams.
+type AH interface {
+	seal.Sealed
+
+	// Path returns the path, with its source filled in.
+	Path() Path
+	// Close releases the handle. Requests that still name it fail.
+	Close() error
+}
+
+// Destination is where a datagram goes. For a multicast group, QPN is [MulticastQPN].
+type Destination struct {
+	AH   AH
+	QPN  QPN
+	QKey QKey
+}

@@ -1,0 +1,23 @@
+// Package verbs is the RDMA programming model: devices, protection domains, memory regions,
+// completion queues and queue pairs. It holds no transport: a [Device] comes from a package such
+// as roce, and package cm connects queue pairs by IP address and port.
+//
+// A program registers memory, posts work requests that name it to a [QP], and collects one
+// [Completion] for each signalled request from a [CQ]. From the post until that completion, or a
+// later one of the same send queue, the memory belongs to the device.
+//
+// A queue pair moves through these states by [QP.Modify]:
+//
+//	Reset ──ToInit──▶ Init ──ToRTR──▶ RTR ──ToRTS──▶ RTS ──ToSQD──▶ SQD
+//	                                                 │ ▲◀──Resume────┘
+//	                          a UC or UD send fails  ▼ │ Resume
+//	                                                 SQE
+//	any state ──ToError, or a fatal fault──▶ Error        any state ──ToReset──▶ Reset
+//
+// Receives may be posted from Init on, and sends from RTS on. In Error every outstanding and newly
+// posted request completes with [StatusFlushed], and [QP.Err] says why.
+//
+// Every method is safe for concurrent use. Closing an object twice is harmless; closing one that
+// others still use fails with [ErrBusy], except for a [Device], which closes all that it holds.
+// Only this module implements the interfaces, and later releases may add methods to them.
+package verbs

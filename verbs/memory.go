@@ -1,0 +1,154 @@
+package verbs
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/internal/seal"
+)
+
+// PageSize is the unit in which fast registrations are counted.
+const PageSize = 4096
+
+// Address is the address of a byte of registered memory.
+type Address uint64
+
+func (a Address) String() string { return fmt.Sprintf("0x%x", uint64(a)) }
+
+// LKey lets local work requests use a memory region.
+type LKey uint32
+
+func (k LKey) String() string { return RKey(k).String() }
+
+// RKey lets a peer use a memory region or window. Its low byte is a tag that the owner changes
+// with each binding or fast registration, so that the previous key stops working.
+type RKey uint32
+
+// Next returns k with the following tag.
+func (k RKey) Next() RKey { return k&^0xff | (k+1)&0xff }
+
+func (k RKey) String() string { return fmt.Sprintf("0x%08x", uint32(k)) }
+
+// Access is a set of rights to memory. Local reading is always allowed.
+type Access uint32
+
+// The rights. A region that grants RemoteWrite or RemoteAtomic must grant LocalWrite too.
+const (
+	LocalWrite Access = 1 << iota
+	RemoteWrite
+	RemoteRead
+	RemoteAtomic
+	// WindowBind lets memory windows be bound to a region.
+	WindowBind
+	// ZeroBased makes peers address a type 2 window by offset.
+	ZeroBased
+)
+
+func (a Access) String() string {
+	var held []string
+	for bit, name := range []string{"local write", "WRITE", "READ", "atomics", "window binding", "zero-based"} {
+		if a&(1<<bit) != 0 {
+			held = append(held, name)
+		}
+	}
+	if held == nil {
+		return "none"
+	}
+	return strings.Join(held, ", ")
+}
+
+// Buffer is a piece of registered memory: one entry of a scatter/gather list. [MR.Slice] makes
+// one. An [Inline] request needs Bytes only.
+type Buffer struct {
+	Bytes []byte
+	Addr  Address
+	LKey  LKey
+}
+
+// Slice returns n bytes of b from offset on. Like a slice expression, it panics out of range.
+func (b Buffer) Slice(offset, n int) Buffer {
+	whole := b.Bytes[:len(b.Bytes):len(b.Bytes)]
+	return Buffer{Bytes: whole[offset : offset+n], Addr: b.Addr + Address(offset), LKey: b.LKey}
+}
+
+// Remote is a place in a peer's memory.
+type Remote struct {
+	Addr Address
+	RKey RKey
+}
+
+// Add returns the place offset bytes further on.
+func (r Remote) Add(offset int) Remote { return Remote{Addr: r.Addr + Address(offset), RKey: r.RKey} }
+
+// MR is a memory region.
+type MR interface {
+	seal.Sealed
+
+	// Buffer returns the whole region.
+	Buffer() Buffer
+	// Slice is short for Buffer().Slice(offset, n).
+	Slice(offset, n int) Buffer
+	// Remote returns what a peer needs to reach the region's first byte.
+	Remote() Remote
+	// Close deregisters the region. The device does not touch its memory afterwards.
+	Close() error
+}
+
+// FastMR is a key that work requests map to memory ([OpFastRegister]) and unmap again
+// ([OpLocalInvalidate], or a peer's [OpSendInvalidate]), in order with the transfers around them.
+type FastMR interface {
+	seal.Sealed
+
+	// Key returns the key of the latest registration that the device has carried out.
+	Key() RKey
+	// Close releases the key, mapped or not.
+	Close() error
+}
+
+// Registration is the argument of [OpFastRegister].
+type Registration struct {
+	// MR must be unmapped when the request runs.
+	MR FastMR
+	// Key is MR's key with any tag; usually MR.Key().Next().
+	Key   RKey
+	Bytes []byte
+	// Addr becomes the address of Bytes[0]. Pages touched are counted from it.
+	Addr   Address
+	Access Access
+}
+
+// Buffer returns the registered memory, for requests posted after the registration.
+func (r *Registration) Buffer() Buffer {
+	return Buffer{Bytes: r.Bytes, Addr: r.Addr, LKey: LKey(r.Key)}
+}
+
+// MWType is the type of a memory window.
+type MWType uint8
+
+const (
+	// MWType1 windows serve every queue pair of their domain. They can be bound again at any time,
+	// and binding zero bytes unbinds them.
+	MWType1 MWType = 1
+	// MWType2 windows serve only the queue pair that bound them, until they are invalidated.
+	MWType2 MWType = 2
+)
+
+// MW is a memory window: a revocable key to part of a region.
+type MW interface {
+	seal.Sealed
+
+	// Key returns the key of the latest binding that the device has carried out.
+	Key() RKey
+	// Close releases the window, bound or not.
+	Close() error
+}
+
+// Binding is the argument of [OpBindWindow].
+type Binding struct {
+	MW MW
+	// Key is MW's key with any tag; usually MW.Key().Next().
+	Key RKey
+	// Buffer is the part to expose, of a region that grants [WindowBind].
+	Buffer Buffer
+	Access Access
+}
