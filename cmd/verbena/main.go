@@ -1,0 +1,63 @@
+// Command verbena is RDMA without the hardware, the kernel module or root.
+//
+// This package holds flags and output only, one file a command.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/internal/ownpeer"
+)
+
+// exitInterrupted is what a shell reports for a program that SIGINT ended.
+const exitInterrupted = 130
+
+func main() { os.Exit(execute()) }
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "verbena",
+		Short:         "RDMA without the hardware, the kernel module or root",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("verbena {{.Version}}\n")
+	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newVersionCommand())
+	return root
+}
+
+// execute runs the command line and returns the exit status. The first SIGINT or SIGTERM cancels
+// the command's context, and a second ends the process.
+func execute() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	ctx = ownpeer.Attach(ctx)
+
+	command, err := newRootCommand().ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return exitInterrupted
+	case ownpeer.IsChild():
+		fmt.Fprintf(os.Stderr, "%s (own peer): %v\n", command.CommandPath(), err)
+	default:
+		fmt.Fprintf(os.Stderr, "%s: %v\n", command.CommandPath(), err)
+	}
+	return 1
+}
+
+// usageError points from a mistake in the command line to the help.
+func usageError(command *cobra.Command, err error) error {
+	return fmt.Errorf("%w\nSee '%s --help'", err, command.CommandPath())
+}

@@ -1,0 +1,92 @@
+// Package hostaddr turns the hosts that users name into addresses, and picks the local address
+// from which to reach them.
+//
+// Every RoCE device needs UDP port 4791 of its address, so two ends on one machine need two
+// addresses. All of 127.0.0.0/8 is local, which gives each its own without any set-up.
+package hostaddr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+)
+
+// Loopback is where commands listen unless told otherwise.
+var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Resolve returns the address of host: a name, an IPv4 address, or an IPv6 address with or without
+// brackets. Of a name's addresses it prefers one of like's family, which is IPv4 for the zero value.
+func Resolve(ctx context.Context, host string, like netip.Addr) (netip.Addr, error) {
+	host = strings.TrimSpace(host)
+	if addr, ok := literal(host); ok {
+		if addr.IsUnspecified() || addr.IsMulticast() {
+			return netip.Addr{}, fmt.Errorf("%v is not the address of one host: name one, such as %v", addr, Loopback)
+		}
+		return addr, nil
+	}
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		return netip.Addr{}, fmt.Errorf("%q has a port: give the host alone, as in %q", host, name)
+	}
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("%q is neither an IP address nor a known host name: %w", host, err)
+	}
+	alike := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().Is6() == like.Is6() })
+	return addrs[max(alike, 0)].Unmap(), nil
+}
+
+func literal(host string) (netip.Addr, bool) {
+	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+		host = host[1 : len(host)-1]
+	}
+	addr, err := netip.ParseAddr(host)
+	return addr.Unmap(), err == nil
+}
+
+// SourceFor returns the local address from which to reach peer: that of the route to it or, when
+// peer is on this machine, a free loopback address. It sends nothing.
+func SourceFor(peer netip.Addr) (netip.Addr, error) {
+	if !peer.IsLoopback() {
+		probe, err := net.DialUDP("udp", nil, endpoint(peer))
+		if err != nil {
+			return netip.Addr{}, fmt.Errorf("no route to %v: check the address and this machine's routes: %w", peer, err)
+		}
+		defer probe.Close()
+		if source := netip.MustParseAddrPort(probe.LocalAddr().String()).Addr(); source != peer {
+			return source, nil
+		}
+	}
+	if peer.Is6() {
+		return netip.Addr{}, fmt.Errorf("%v is on this machine, and each end needs an address of its own: "+
+			"name a second IPv6 address with --addr, or use %v", peer, Loopback)
+	}
+	return FreeLoopback()
+}
+
+// FreeLoopback returns a loopback address whose RoCE port is free. It is drawn at random, so that
+// commands that start at the same moment do not collide, and never from 127.0.0.0/16, where users
+// pick theirs.
+func FreeLoopback() (netip.Addr, error) {
+	const attempts = 4
+	var err error
+	for range attempts {
+		addr := netip.AddrFrom4([4]byte{127, 1 + rand.N[byte](254), rand.N[byte](255), 1 + rand.N[byte](254)})
+		var probe *net.UDPConn
+		if probe, err = net.ListenUDP("udp4", endpoint(addr)); err == nil {
+			return addr, probe.Close()
+		}
+	}
+	return netip.Addr{}, fmt.Errorf("UDP port %d is free on no loopback address (%w): stop what holds it on all "+
+		"addresses, such as the kernel's rdma_rxe, or run in a network namespace", link.Port, errors.Unwrap(err))
+}
+
+func endpoint(addr netip.Addr) *net.UDPAddr {
+	return net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, link.Port))
+}

@@ -1,0 +1,121 @@
+// Package ownpeer runs this program a second time, as the peer of a command that was given none.
+//
+// The parent calls [Start]. The child calls [Attach] first, and [Ready] once it listens. The child
+// leaves when its standard input closes, so it cannot outlive a parent that was killed.
+package ownpeer
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"time"
+)
+
+const (
+	marker    = "VERBENA_OWN_PEER"
+	readyLine = "verbena: own peer ready\n"
+	// patience is how long a child may take to leave before it is killed.
+	patience = 5 * time.Second
+)
+
+// Process is a running peer.
+type Process struct {
+	stop   context.CancelFunc
+	exited chan struct{}
+}
+
+// Start runs this program with args and waits until it is ready. What the child writes to its
+// standard output is dropped, and its standard error goes to stderr. ctx bounds the start only, so
+// that an interrupted parent can still take leave of its peer.
+func Start(ctx context.Context, args []string, stderr io.Writer) (*Process, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("finding this program, to start it as the peer: %w", err)
+	}
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	child := exec.CommandContext(life, program, args...)
+	child.Env = append(os.Environ(), marker+"=1")
+	child.Stderr, child.WaitDelay = stderr, patience
+	output, err := launch(child)
+	if err != nil {
+		stop()
+		return nil, fmt.Errorf("starting the peer: %w", err)
+	}
+
+	process := &Process{stop: stop, exited: make(chan struct{})}
+	ready := make(chan struct{})
+	go func() {
+		defer close(process.exited)
+		if awaitReady(output) {
+			close(ready)
+		}
+		_, _ = io.Copy(io.Discard, output)
+		_ = child.Wait() // The child reports its own failures, on stderr.
+	}()
+	select {
+	case <-ready:
+		return process, nil
+	case <-process.exited:
+		err = fmt.Errorf("the peer process ended before it listened (%v)", child.ProcessState)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	process.Stop()
+	return nil, err
+}
+
+func launch(child *exec.Cmd) (io.Reader, error) {
+	input, inputErr := child.StdinPipe()
+	output, outputErr := child.StdoutPipe()
+	if err := errors.Join(inputErr, outputErr); err != nil {
+		return nil, err
+	}
+	child.Cancel = input.Close
+	return output, child.Start()
+}
+
+func awaitReady(output io.Reader) bool {
+	lines := bufio.NewReader(output)
+	for {
+		line, err := lines.ReadString('\n')
+		if err != nil || line == readyLine {
+			return err == nil
+		}
+	}
+}
+
+// Stop ends the peer and waits for it.
+func (p *Process) Stop() {
+	p.stop()
+	<-p.exited
+}
+
+// IsChild reports whether this process was started by [Start].
+func IsChild() bool { return os.Getenv(marker) != "" }
+
+// Attach returns a context that, in a child, also ends when the parent does or stops it.
+func Attach(ctx context.Context) context.Context {
+	if !IsChild() {
+		return ctx
+	}
+	// A terminal interrupts both processes, but the parent decides when its peer goes.
+	signal.Ignore(os.Interrupt)
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, os.Stdin)
+	}()
+	return ctx
+}
+
+// Ready tells the parent, if this is a child, that it may connect.
+func Ready() {
+	if IsChild() {
+		fmt.Print(readyLine)
+	}
+}

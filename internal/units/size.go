@@ -1,0 +1,66 @@
+// Package units reads and writes the sizes and durations of command lines.
+package units
+
+import (
+	"fmt"
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Size is a number of bytes. A *Size is a flag value.
+type Size int
+
+// The multiples, binary whatever their spelling, as in perftest.
+const (
+	KiB Size = 1 << (10 * (iota + 1))
+	MiB
+	GiB
+)
+
+var (
+	sizeSyntax = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,20})?) *(?:([kmg])(?:i?b|i)?|b)?$`)
+	multiples  = map[string]Size{"": 1, "k": KiB, "m": MiB, "g": GiB}
+)
+
+// ParseSize reads a size such as 65536, 64K, 64k, 1.5MiB or 1MB.
+func ParseSize(text string) (Size, error) {
+	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil {
+		return 0, fmt.Errorf("%q is not a size: write bytes, or a number with K, M or G, such as 64K", text)
+	}
+	bytes, _ := new(big.Rat).SetString(parts[1])
+	bytes.Mul(bytes, big.NewRat(int64(multiples[parts[2]]), 1))
+	if !bytes.IsInt() {
+		return 0, fmt.Errorf("%q is not a whole number of bytes", text)
+	}
+	if bytes.Num().Cmp(big.NewInt(math.MaxInt)) > 0 {
+		return 0, fmt.Errorf("%q is too large a size", text)
+	}
+	return Size(bytes.Num().Int64()), nil
+}
+
+// String writes the size exactly, in the largest unit that divides it.
+func (s Size) String() string {
+	switch {
+	case s == 0 || s%KiB != 0:
+		return strconv.Itoa(int(s))
+	case s%MiB != 0:
+		return fmt.Sprintf("%dKiB", s/KiB)
+	case s%GiB != 0:
+		return fmt.Sprintf("%dMiB", s/MiB)
+	default:
+		return fmt.Sprintf("%dGiB", s/GiB)
+	}
+}
+
+// Set parses a flag's argument.
+func (s *Size) Set(text string) (err error) {
+	*s, err = ParseSize(text)
+	return err
+}
+
+// Type names the argument in a flag's help.
+func (*Size) Type() string { return "SIZE" }
