@@ -1,0 +1,34 @@
+LINT_VERSION := 2.12.2
+LINT := $(if $(filter $(LINT_VERSION),$(shell golangci-lint version --short 2>/dev/null)),$(shell command -v golangci-lint),bin/golangci-lint-$(LINT_VERSION))
+PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+
+.PHONY: build test lint vet cross lab interop
+
+# The command, as bin/verbena.
+build:
+	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+
+# Every test that needs no privilege.
+test:
+	go test -race ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+
+vet:
+	go vet -tags interop ./...
+
+cross:
+	set -e; for p in $(PLATFORMS); do CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} go build ./...; done
+
+# Installs lab/packages.txt and prepares the Linux guest. Needs root on Debian 12.
+lab:
+	lab/linuxlab build
+
+# The tests against Linux; see docs/testing.md.
+interop: lab
+	go test -tags interop -count=1 -p 2 -timeout 15m ./interop/...
+
+bin/golangci-lint-$(LINT_VERSION):
+	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+	mv bin/golangci-lint $@
