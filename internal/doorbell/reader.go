@@ -1,0 +1,103 @@
+package doorbell
+
+import (
+	"math/bits"
+
+	"github.com/verbena-rdma/verbena/internal/stats"
+)
+
+// chunk is about how many deferred queue pairs resume in one Answer.
+const chunk = 64
+
+// Reader is the engine's end of a FIFO. The device's lock guards it.
+type Reader struct {
+	words
+	head uint32
+	// full is true from a FULL until its EMPTY.
+	full bool
+	// resuming is true during a pass over the deferred bitmap, which has reached the word cursor.
+	resuming bool
+	cursor   int
+}
+
+// Answer appends to rung the slots whose queues the engine must look at, all below slots. Its work
+// is bounded, whatever the FIFO holds.
+func (r *Reader) Answer(rung []Slot, slots int, counters *stats.Device) []Slot {
+	if !r.full && r.word[WordState].Load() == StateFull {
+		r.full = true
+		counters.Add(stats.DoorbellFull, 1)
+	}
+	first := len(rung)
+	rung = r.drain(rung, slots)
+	if r.take(WordDropped) {
+		counters.Add(stats.DoorbellDrop, 1)
+		rung = rung[:first]
+		for slot := range Slot(slots) {
+			rung = append(rung, slot)
+		}
+	}
+	rung = r.resume(rung, slots, counters)
+	// Cleared before the engine reads the queues, so that a later post rings again.
+	for _, slot := range rung[first:] {
+		word, bit := r.bit(WordsRung, slot)
+		word.And(^bit)
+	}
+	return rung
+}
+
+// drain takes entries up to one that is reserved and not yet written, whose poster is still to
+// check whether the engine sleeps.
+func (r *Reader) drain(rung []Slot, slots int) []Slot {
+	taken := uint32(0)
+	for ; taken < r.Capacity && r.entry(r.head).Load() != 0; taken++ {
+		if slot := Slot(r.entry(r.head).Swap(0) - 1); slot < Slot(slots) {
+			rung = append(rung, slot)
+		}
+		r.head++
+	}
+	if taken > 0 {
+		r.word[WordCount].Add(-taken)
+	}
+	return rung
+}
+
+// resume serves the next chunk of deferred slots.
+func (r *Reader) resume(rung []Slot, slots int, counters *stats.Device) []Slot {
+	if !r.resuming {
+		if !r.take(WordDeferred) && !r.full {
+			return rung
+		}
+		if r.full {
+			r.word[WordState].Store(StateResuming)
+			counters.Add(stats.DoorbellEmpty, 1)
+		}
+		r.full, r.resuming, r.cursor = false, true, 0
+	}
+	for limit := len(rung) + chunk; r.cursor*32 < slots; r.cursor++ {
+		if len(rung) >= limit {
+			return rung
+		}
+		word := &r.word[WordsDeferred+r.cursor]
+		if word.Load() == 0 {
+			continue
+		}
+		for set := word.Swap(0); set != 0; set &= set - 1 {
+			if slot := r.cursor*32 + bits.TrailingZeros32(set); slot < slots {
+				rung = append(rung, Slot(slot))
+			}
+		}
+	}
+	r.resuming = false
+	r.word[WordState].CompareAndSwap(StateResuming, StateNormal)
+	return rung
+}
+
+// Sleep asks posters to wake the engine, and reports whether it may sleep: no doorbell is waiting.
+func (r *Reader) Sleep() bool {
+	r.word[WordAsleep].Store(1)
+	return !r.resuming && r.entry(r.head).Load() == 0 &&
+		r.word[WordDeferred].Load() == 0 && r.word[WordDropped].Load() == 0
+}
+
+// Wake tells posters that the engine is running.
+func (r *Reader) Wake() { r.take(WordAsleep) }

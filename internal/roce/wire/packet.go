@@ -1,0 +1,200 @@
+// Package wire encodes and decodes the InfiniBand transport headers that RoCEv2 carries in UDP:
+//
+//	BTH | extension headers, by opcode | payload | pad to 4 bytes | ICRC
+//
+// The ICRC's value is package icrc's business.
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Sizes in bytes.
+const (
+	BTHSize  = 12
+	ICRCSize = 4
+	// MaxOverhead is the most that headers and ICRC add to a full payload.
+	MaxOverhead = BTHSize + rethSize + immSize + ICRCSize
+
+	dethSize         = 8
+	rethSize         = 16
+	atomicETHSize    = 28
+	aethSize         = 4
+	atomicAckETHSize = 8
+	immSize          = 4
+	iethSize         = 4
+)
+
+// Bits of the BTH's second byte, and of its last word.
+const (
+	solicitedBit  = 0x80
+	migratedBit   = 0x40
+	padShift      = 4
+	versionMask   = 0x0f
+	ackRequestBit = 1 << 31
+	mask24        = 1<<24 - 1
+)
+
+// PKey is a partition key. Its top bit says whether the sender is a full member.
+type PKey uint16
+
+// DefaultPKey is full membership of the default partition, the only one that a device joins.
+const DefaultPKey PKey = 0xffff
+
+// InDefaultPartition reports whether a full member of the default partition accepts k.
+func (k PKey) InDefaultPartition() bool { return k|0x8000 == DefaultPKey }
+
+// The management queue pair, which carries connection management, and its Q_Key.
+const (
+	ManagementQPN  verbs.QPN  = 1
+	ManagementQKey verbs.QKey = 0x80010000
+)
+
+// MSN is the 24-bit count of the messages that a responder has completed.
+type MSN uint32
+
+// Next returns the following MSN.
+func (m MSN) Next() MSN { return (m + 1) & mask24 }
+
+// Why a packet does not parse.
+var (
+	ErrTruncated = errors.New("packet is shorter than its headers")
+	ErrVersion   = errors.New("unknown transport header version")
+	ErrLength    = errors.New("packet length does not fit its opcode and pad count")
+)
+
+// Packet is a decoded packet. The opcode says which fields after the BTH's count.
+type Packet struct {
+	Opcode     Opcode
+	Solicited  bool
+	AckRequest bool
+	PKey       PKey
+	DestQP     verbs.QPN
+	PSN        verbs.PSN
+
+	// DETH
+	QKey     verbs.QKey
+	SourceQP verbs.QPN
+	// RETH and AtomicETH
+	Remote           verbs.Remote
+	Length           uint32
+	Operand, Compare uint64
+	// AETH and AtomicAckETH
+	Syndrome Syndrome
+	MSN      MSN
+	Original uint64
+
+	Imm        uint32
+	Invalidate verbs.RKey
+
+	// Payload is without the pad. After Parse it aliases the input.
+	Payload []byte
+}
+
+var be = binary.BigEndian
+
+// Parse decodes b, a whole UDP payload. All that follows the BTH of an undefined opcode counts as
+// payload, since a responder must answer such a request with a NAK.
+func (p *Packet) Parse(b []byte) error {
+	if len(b) < BTHSize+ICRCSize {
+		return ErrTruncated
+	}
+	if b[1]&versionMask != 0 {
+		return ErrVersion
+	}
+	p.Opcode, p.Solicited = Opcode(b[0]), b[1]&solicitedBit != 0
+	p.PKey = PKey(be.Uint16(b[2:]))
+	p.DestQP = verbs.QPN(be.Uint32(b[4:]) & mask24)
+	last := be.Uint32(b[8:])
+	p.AckRequest, p.PSN = last&ackRequestBit != 0, verbs.PSN(last&mask24)
+
+	start, end := p.HeaderSize(), len(b)-ICRCSize-int(b[1]>>padShift&3)
+	if end < start {
+		return ErrTruncated
+	}
+	if len(b)%4 != 0 || end > start && p.Opcode.Defined() && !p.Opcode.Is(HasPayload) {
+		return ErrLength
+	}
+	p.parseExtensions(b[BTHSize:start])
+	p.Payload = b[start:end]
+	return nil
+}
+
+func (p *Packet) parseExtensions(b []byte) {
+	if p.Opcode.Is(HasDETH) {
+		p.QKey, p.SourceQP = verbs.QKey(be.Uint32(b)), verbs.QPN(be.Uint32(b[4:])&mask24)
+		b = b[dethSize:]
+	}
+	if p.Opcode.Is(HasRETH | HasAtomicETH) {
+		p.Remote = verbs.Remote{Addr: verbs.Address(be.Uint64(b)), RKey: verbs.RKey(be.Uint32(b[8:]))}
+	}
+	if p.Opcode.Is(HasRETH) {
+		p.Length = be.Uint32(b[12:])
+		b = b[rethSize:]
+	}
+	if p.Opcode.Is(HasAtomicETH) {
+		p.Operand, p.Compare = be.Uint64(b[12:]), be.Uint64(b[20:])
+	}
+	if p.Opcode.Is(HasAETH) {
+		p.Syndrome, p.MSN = Syndrome(b[0]&0x7f), MSN(be.Uint32(b)&mask24)
+	}
+	if p.Opcode.Is(HasAtomicAckETH) {
+		p.Original = be.Uint64(b[aethSize:])
+	}
+	if p.Opcode.Is(HasImm) {
+		p.Imm = be.Uint32(b)
+	}
+	if p.Opcode.Is(HasIETH) {
+		p.Invalidate = verbs.RKey(be.Uint32(b))
+	}
+}
+
+// HeaderSize returns the size of all of the packet's headers.
+func (p *Packet) HeaderSize() int { return max(opcodes[p.Opcode].headers, BTHSize) }
+
+// Size returns the size of the encoded packet, from BTH to ICRC.
+func (p *Packet) Size() int { return p.HeaderSize() + (len(p.Payload)+3)&^3 + ICRCSize }
+
+// AppendHeaders appends everything that precedes the payload, reserved bytes included.
+func (p *Packet) AppendHeaders(b []byte) []byte {
+	// A QP without an alternate path is in the migrated state, which cards report and expect.
+	flags := byte(-len(p.Payload)&3)<<padShift | migratedBit
+	if p.Solicited {
+		flags |= solicitedBit
+	}
+	last := uint32(p.PSN) & mask24
+	if p.AckRequest {
+		last |= ackRequestBit
+	}
+	b = be.AppendUint16(append(b, byte(p.Opcode), flags), uint16(p.PKey))
+	b = be.AppendUint32(be.AppendUint32(b, uint32(p.DestQP)&mask24), last)
+
+	if p.Opcode.Is(HasDETH) {
+		b = be.AppendUint32(be.AppendUint32(b, uint32(p.QKey)), uint32(p.SourceQP)&mask24)
+	}
+	if p.Opcode.Is(HasRETH | HasAtomicETH) {
+		b = be.AppendUint32(be.AppendUint64(b, uint64(p.Remote.Addr)), uint32(p.Remote.RKey))
+	}
+	if p.Opcode.Is(HasRETH) {
+		b = be.AppendUint32(b, p.Length)
+	}
+	if p.Opcode.Is(HasAtomicETH) {
+		b = be.AppendUint64(be.AppendUint64(b, p.Operand), p.Compare)
+	}
+	if p.Opcode.Is(HasAETH) {
+		b = be.AppendUint32(b, uint32(p.Syndrome)<<24|uint32(p.MSN)&mask24)
+	}
+	if p.Opcode.Is(HasAtomicAckETH) {
+		b = be.AppendUint64(b, p.Original)
+	}
+	if p.Opcode.Is(HasImm) {
+		b = be.AppendUint32(b, p.Imm)
+	}
+	if p.Opcode.Is(HasIETH) {
+		b = be.AppendUint32(b, uint32(p.Invalidate))
+	}
+	return b
+}

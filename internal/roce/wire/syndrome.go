@@ -1,0 +1,35 @@
+package wire
+
+import "github.com/verbena-rdma/verbena/verbs"
+
+// Syndrome is the first byte of the AETH: what kind of acknowledgement a response is.
+type Syndrome uint8
+
+// The syndromes, but for RNR NAKs, which carry a timer.
+const (
+	// ACK carries credit code 31: this responder gives no end-to-end credits.
+	ACK Syndrome = 0x1f
+
+	NAKSequence        Syndrome = 0x60
+	NAKInvalidRequest  Syndrome = 0x61
+	NAKRemoteAccess    Syndrome = 0x62
+	NAKRemoteOperation Syndrome = 0x63
+)
+
+const (
+	kindMask Syndrome = 0x60
+	kindRNR  Syndrome = 0x20
+	codeMask Syndrome = 0x1f
+)
+
+// RNR returns the syndrome that tells a requester to try again after timer.
+func RNR(timer verbs.RNRTimer) Syndrome { return kindRNR | Syndrome(timer)&codeMask }
+
+// IsACK reports whether s is a positive acknowledgement, whatever credits it carries.
+func (s Syndrome) IsACK() bool { return s&kindMask == 0 }
+
+// IsRNR reports whether s says that no receive was posted.
+func (s Syndrome) IsRNR() bool { return s&kindMask == kindRNR }
+
+// Timer returns the wait that an RNR NAK asks for.
+func (s Syndrome) Timer() verbs.RNRTimer { return verbs.RNRTimer(s & codeMask) }

@@ -1,0 +1,85 @@
+package work
+
+import (
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// CQ is a completion queue as the engine sees it.
+type CQ struct {
+	Sink Sink
+	// OnOverrun is called once, when Sink is first found full.
+	OnOverrun func()
+	overrun   bool
+}
+
+// complete delivers the host's completion, and fails the queue pair if the queue has overrun.
+func (qp *QP) complete(cq *CQ) bool {
+	c := &qp.Host.completion
+	c.QPN = qp.Number
+	if !cq.overrun {
+		if cq.Sink.Push(c) {
+			return true
+		}
+		cq.overrun = true
+		cq.OnOverrun()
+	}
+	if !qp.Failed() {
+		qp.enter(verbs.StateError, "completion of a "+c.Op.String(), &Fault{verbs.StatusLocalQPOperation, verbs.ErrOverrun})
+		qp.Raise(verbs.EventQPFatal)
+	}
+	return false
+}
+
+// CompleteSend completes the oldest send request with success.
+func (qp *QP) CompleteSend() {
+	if op := qp.SQ.Oldest().Op; op <= verbs.OpSendInvalidate {
+		qp.Counters.Add(stats.Sends, 1)
+	}
+	qp.finishSend(verbs.StatusSuccess)
+}
+
+// FailSend completes the oldest send request with a fault. That ends an RC queue pair, and stops
+// the send queue of any other.
+func (qp *QP) FailSend(fault *Fault) {
+	switch work := qp.SQ.Oldest().describe(); {
+	case qp.Failed():
+	case qp.Type == verbs.RC:
+		qp.enter(verbs.StateError, work, fault)
+	default:
+		qp.enter(verbs.StateSQE, work, fault)
+	}
+	qp.finishSend(fault.Status)
+}
+
+func (qp *QP) finishSend(status verbs.Status) {
+	w := qp.SQ.Oldest()
+	if status == verbs.StatusSuccess && !qp.signalAll && w.Flags&verbs.Signaled == 0 {
+		qp.SQ.pop()
+		return
+	}
+	qp.Host.completion = verbs.Completion{ID: w.ID, Op: w.Op, Status: status, Length: w.Length}
+	qp.SQ.pop() // First, so that whoever sees the completion finds room to post.
+	qp.complete(qp.sendCQ)
+}
+
+// CompleteRecv completes the held receive as c describes, and reports whether the completion
+// queue took it.
+func (qp *QP) CompleteRecv(c *verbs.Completion) bool {
+	if c.Status == verbs.StatusSuccess {
+		qp.Counters.Add(stats.Receives, 1)
+	}
+	qp.Host.completion = *c
+	qp.Host.completion.ID, qp.holding = qp.recv.ID, false
+	return qp.complete(qp.recvCQ)
+}
+
+func (qp *QP) failRecv(status verbs.Status) {
+	qp.CompleteRecv(&verbs.Completion{Op: verbs.OpRecv, Status: status})
+}
+
+// RejectRecv completes the held receive with a fault that the queue pair survives.
+func (qp *QP) RejectRecv(work string, fault *Fault) {
+	_ = qp.Explain(work, fault) // Logged; the queue pair has no error to keep.
+	qp.failRecv(fault.Status)
+}

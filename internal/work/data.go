@@ -1,0 +1,118 @@
+package work
+
+import (
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Begin readies a request whose turn has come, and reports whether it can go on; if not, it has a
+// Fault. A local request is carried out here and now. Any other has all its buffers checked, so
+// that no part of a doomed message is sent.
+func (qp *QP) Begin(w *Send) bool {
+	switch {
+	case w.Fault != nil:
+	case w.IsLocal():
+		w.Fault = qp.changeKey(w)
+	case w.Op != verbs.OpAtomicWrite:
+		need := verbs.Access(0)
+		if w.Fetches() {
+			need = verbs.LocalWrite
+		}
+		w.Fault = qp.walk(w.Segments, 0, w.Length-len(w.Inline), need, func(memory.Extent, int, int) error { return nil })
+	}
+	return w.Fault == nil
+}
+
+func (qp *QP) changeKey(w *Send) *Fault {
+	keys := &qp.Host.Keys
+	switch w.Op {
+	case verbs.OpBindWindow:
+		return faultOf(verbs.StatusWindowBind, keys.Bind(qp.Domain, qp.Number, w.Mapping))
+	case verbs.OpFastRegister:
+		return faultOf(verbs.StatusLocalQPOperation, keys.FastRegister(qp.Domain, w.Mapping))
+	default:
+		return faultOf(verbs.StatusLocalQPOperation, keys.Invalidate(qp.Domain, qp.Number, w.Invalidate))
+	}
+}
+
+// Gather returns n bytes of w's message from offset on. They are the registered memory itself
+// where they can be, and are valid until the host's mover is next used.
+func (qp *QP) Gather(w *Send, offset, n int) (data []byte, fault *Fault) {
+	if w.Flags&verbs.Inline != 0 {
+		return w.Inline[offset : offset+n], nil
+	}
+	fault = qp.walk(w.Segments, offset, n, 0, func(extent memory.Extent, from, to int) (err error) {
+		if to-from == n {
+			data, err = qp.Host.Mover.View(extent)
+			return err
+		}
+		data = qp.Host.Mover.Scratch(n)
+		return extent.Load(data[from:to])
+	})
+	return data, fault
+}
+
+// Scatter stores data in segments from offset on, at the latest in the next Settle. The segments
+// must be long enough.
+func (qp *QP) Scatter(segments []memory.Segment, offset int, data []byte) *Fault {
+	fault := qp.walk(segments, offset, len(data), verbs.LocalWrite, func(extent memory.Extent, from, to int) error {
+		return qp.Host.Mover.Store(extent, data[from:to])
+	})
+	if fault != nil {
+		qp.Settle() // The mover must hold nothing of this request when the next one uses it.
+	}
+	return fault
+}
+
+// Settle finishes the stores so far. It must come before the completion or the acknowledgement of
+// their message, before their data is overwritten, and before another request's stores.
+func (qp *QP) Settle() *Fault { return faultOf(verbs.StatusLocalProtection, qp.Host.Mover.Flush()) }
+
+// walk visits the memory of n bytes of a list from offset on, with each piece's place among them.
+// Keys are checked at every use, since a region can be closed in the middle of a message.
+func (qp *QP) walk(segments []memory.Segment, offset, n int, need verbs.Access, visit func(extent memory.Extent, from, to int) error) *Fault {
+	for i, done := 0, 0; done < n; i++ {
+		s := &segments[i]
+		if offset >= int(s.Length) {
+			offset -= int(s.Length)
+			continue
+		}
+		piece := min(int(s.Length)-offset, n-done)
+		extent, err := qp.Host.Keys.Local(qp.Domain, s.LKey, s.Addr+verbs.Address(offset), uint64(piece), need)
+		if err == nil {
+			err = visit(extent, done, done+piece)
+		}
+		if err != nil {
+			return &Fault{verbs.StatusLocalProtection, fmt.Errorf("buffer %d: %w", i, err)}
+		}
+		offset, done = 0, done+piece
+	}
+	return nil
+}
+
+// Reach checks a peer's access to length bytes, and returns them. Zero bytes need no valid key.
+// A right that the queue pair itself withholds makes the request invalid rather than a violation.
+func (qp *QP) Reach(at verbs.Remote, length int, need verbs.Access) (memory.Extent, *Fault) {
+	if qp.Attr.Access&need == 0 {
+		return memory.Extent{}, &Fault{verbs.StatusRemoteInvalidRequest, fmt.Errorf("the QP's access flags do not allow %v", need)}
+	}
+	if length == 0 {
+		return memory.Extent{}, nil
+	}
+	extent, err := qp.Host.Keys.Remote(qp.Domain, qp.Number, at, length, need)
+	return extent, faultOf(verbs.StatusRemoteAccess, err)
+}
+
+func faultOf(status verbs.Status, err error) *Fault {
+	if err == nil {
+		return nil
+	}
+	return &Fault{status, err}
+}
+
+// Faultf returns a fault whose reason is formatted.
+func Faultf(status verbs.Status, format string, args ...any) *Fault {
+	return &Fault{status, fmt.Errorf(format, args...)}
+}

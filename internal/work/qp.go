@@ -1,0 +1,190 @@
+package work
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Host is what the queue pairs of one device share.
+type Host struct {
+	Limits   verbs.Limits
+	Keys     memory.Table
+	Mover    memory.Mover
+	Counters *stats.Device
+	Logger   *slog.Logger
+	// completion is where each is built, since one passed to a Sink would escape to the heap.
+	completion verbs.Completion
+}
+
+// Config describes a queue pair.
+type Config struct {
+	Number verbs.QPN
+	Type   verbs.QPType
+	Domain memory.Domain
+	// Ops is what may be posted, and Service names the transport and type in refusals.
+	Ops     OpSet
+	Service string
+
+	SendDepth, SendBuffers, InlineBytes int
+	SignalAll                           bool
+	// SendSource is nil if posters fill the send queue themselves.
+	SendSource     SendSource
+	Receives       *RecvQueue
+	SendCQ, RecvCQ *CQ
+	// Raise reports an asynchronous event of the queue pair.
+	Raise func(verbs.EventType)
+}
+
+// QP is a queue pair as protocol machines see it.
+//
+// A failure only changes the state, so that the queues hold still under a running machine. The
+// machine's driver calls Flush afterwards.
+type QP struct {
+	Number   verbs.QPN
+	Type     verbs.QPType
+	Domain   memory.Domain
+	Attr     verbs.QPAttributes
+	SQ       SendQueue
+	Host     *Host
+	Counters stats.QP
+	Raise    func(verbs.EventType)
+
+	// state is also read by posters, without the lock.
+	state          atomic.Uint32
+	err            error
+	signalAll      bool
+	sendCQ, recvCQ *CQ
+	// draining is true in SQD until the event that ends it.
+	draining bool
+
+	receives *RecvQueue
+	// recv is the receive being filled, if holding.
+	recv    Recv
+	holding bool
+	// detached is true once a failed queue pair has reported its last receive.
+	detached bool
+}
+
+// NewQP returns a queue pair in Reset.
+func NewQP(host *Host, config *Config) *QP {
+	qp := &QP{
+		Number: config.Number, Type: config.Type, Domain: config.Domain, Host: host, Raise: config.Raise,
+		signalAll: config.SignalAll, sendCQ: config.SendCQ, recvCQ: config.RecvCQ, receives: config.Receives,
+	}
+	qp.Counters.Device = host.Counters
+	qp.SQ.init(config, &host.Limits)
+	return qp
+}
+
+// State returns the state. It needs no lock.
+func (qp *QP) State() verbs.State { return verbs.State(qp.state.Load()) }
+
+// Failed reports whether the queue pair is in Error.
+func (qp *QP) Failed() bool { return qp.State() == verbs.StateError }
+
+// Err returns why the queue pair is in Error or SQE.
+func (qp *QP) Err() error { return qp.err }
+
+// ErrAskedFor is the reason of a queue pair that its user moved to Error.
+var ErrAskedFor = errors.New("it was moved to the error state, as happens when a connection ends")
+
+// SetState makes a transition that the user asked for.
+func (qp *QP) SetState(to verbs.State) {
+	switch to {
+	case verbs.StateError:
+		if !qp.Failed() {
+			qp.err = &verbs.WorkError{QPN: qp.Number, Work: "outstanding work", Status: verbs.StatusFlushed, Reason: ErrAskedFor}
+		}
+	case verbs.StateReset:
+		qp.discard()
+		qp.err, qp.detached = nil, false
+	case verbs.StateSQE:
+	default:
+		qp.err = nil
+	}
+	qp.draining = to == verbs.StateSQD && (qp.draining || qp.State() != to)
+	qp.state.Store(uint32(to))
+}
+
+// Drained tells a queue pair that no send is in progress.
+func (qp *QP) Drained() {
+	if qp.draining && qp.State() == verbs.StateSQD {
+		qp.draining = false
+		qp.Raise(verbs.EventSQDrained)
+	}
+}
+
+// Draining reports whether the queue pair is in SQD with sends still in progress.
+func (qp *QP) Draining() bool { return qp.draining }
+
+// Fail moves the queue pair to Error for a fault in work, such as "incoming READ". The fault is
+// reported by a held receive if there is one, and otherwise by event.
+func (qp *QP) Fail(work string, fault *Fault, event verbs.EventType) {
+	if qp.Failed() {
+		return
+	}
+	qp.enter(verbs.StateError, work, fault)
+	if qp.holding {
+		qp.failRecv(fault.Status)
+	} else {
+		qp.Raise(event)
+	}
+}
+
+func (qp *QP) enter(state verbs.State, work string, fault *Fault) {
+	qp.err, qp.draining = qp.Explain(work, fault), false
+	qp.state.Store(uint32(state))
+}
+
+// Explain counts and logs a fault in work, and returns the sentence.
+func (qp *QP) Explain(work string, fault *Fault) error {
+	err := &verbs.WorkError{QPN: qp.Number, Work: work, Status: fault.Status, Reason: fault.Reason}
+	qp.Counters.Add(stats.FailedWork, 1)
+	qp.Host.Logger.Warn(err.Error())
+	return err
+}
+
+// Flush completes what a queue pair in Error or SQE will never carry out. In other states it does
+// nothing. One call flushes no more than the queues can hold, however fast a poster refills them.
+func (qp *QP) Flush() {
+	if !qp.Failed() && qp.State() != verbs.StateSQE {
+		return
+	}
+	for range qp.Host.Limits.QueueDepth * 2 {
+		if qp.SQ.Len() == 0 {
+			break
+		}
+		qp.finishSend(verbs.StatusFlushed)
+	}
+	if qp.Failed() {
+		qp.flushReceives()
+	}
+}
+
+// discard empties the queues without completions.
+func (qp *QP) discard() {
+	qp.SQ.Refill()
+	for n := qp.Host.Limits.QueueDepth * 2; n > 0 && qp.SQ.Len() > 0; n-- {
+		qp.SQ.pop()
+	}
+	for n := qp.receives.own(); n > 0; n-- {
+		qp.receives.take(&qp.recv)
+	}
+	qp.holding = false
+}
+
+func (w *Send) describe() string {
+	if w.Op == verbs.OpRead || w.Op == verbs.OpWrite || w.Op == verbs.OpWriteImm || w.IsAtomic() {
+		return fmt.Sprintf("%v %d (%d bytes at %v, rkey %v)", w.Op, w.ID, w.Length, w.Remote.Addr, w.Remote.RKey)
+	}
+	if w.IsLocal() {
+		return fmt.Sprintf("%v %d", w.Op, w.ID)
+	}
+	return fmt.Sprintf("%v %d (%d bytes)", w.Op, w.ID, w.Length)
+}

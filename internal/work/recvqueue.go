@@ -1,0 +1,56 @@
+package work
+
+import "github.com/verbena-rdma/verbena/verbs"
+
+// RecvQueue is the receive queue of one queue pair, or a shared one.
+type RecvQueue struct {
+	Source RecvSource
+	Shared bool
+	// Limit, unless zero, asks for one call of OnLimit when fewer receives are left.
+	Limit   int
+	OnLimit func()
+}
+
+func (q *RecvQueue) take(w *Recv) bool {
+	*w = Recv{Segments: w.Segments[:0]}
+	if !q.Source.Take(w) {
+		return false
+	}
+	w.Length = sum(w.Segments)
+	if q.Limit > 0 && q.Source.Len() < q.Limit {
+		q.Limit = 0
+		q.OnLimit()
+	}
+	return true
+}
+
+// own returns how many receives end with their queue pair.
+func (q *RecvQueue) own() int {
+	if q.Shared {
+		return 0
+	}
+	return q.Source.Len()
+}
+
+// HoldRecv returns the receive for the incoming message: the one already held, else the next
+// posted, else nil. It stays held until it completes.
+func (qp *QP) HoldRecv() *Recv {
+	if !qp.holding && !qp.receives.take(&qp.recv) {
+		return nil
+	}
+	qp.holding = true
+	return &qp.recv
+}
+
+func (qp *QP) flushReceives() {
+	if qp.holding {
+		qp.failRecv(verbs.StatusFlushed)
+	}
+	for n := qp.receives.own(); n > 0 && qp.HoldRecv() != nil; n-- {
+		qp.failRecv(verbs.StatusFlushed)
+	}
+	if qp.receives.Shared && !qp.detached {
+		qp.detached = true
+		qp.Raise(verbs.EventLastReceive)
+	}
+}

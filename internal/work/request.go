@@ -1,0 +1,106 @@
+// Package work is the part of a queue pair that every transport shares: its queues of requests,
+// its state, and how requests complete, fail and flush. Protocol machines work on a [QP]. Like
+// them, this package does no I/O and reads no clock, and the device's lock guards it.
+//
+// Requests and completions pass through [SendSource], [RecvSource] and [Sink], so that the rings
+// may lie in another process's memory.
+package work
+
+import (
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Send is a send request in the engine's own memory, where no poster can change it.
+type Send struct {
+	ID    verbs.WRID
+	Op    verbs.Opcode
+	Flags verbs.SendFlags
+	// Length is the size of the message, and 8 for an atomic.
+	Length int
+	// Segments are the buffers, unless Flags say that the data is in Inline. The capacity of each
+	// is the queue's limit.
+	Segments []memory.Segment
+	Inline   []byte
+
+	Remote           verbs.Remote
+	Imm              uint32
+	Invalidate       verbs.RKey
+	Compare, Operand uint64
+	Mapping          *memory.Mapping
+
+	// To, DestQPN and QKey address a datagram.
+	To      *Target
+	DestQPN verbs.QPN
+	QKey    verbs.QKey
+
+	// Fault, once set, makes the request fail when it is the oldest.
+	Fault *Fault
+
+	// FirstPSN and Packets are the RoCE requester's: the sequence numbers that the request takes.
+	FirstPSN verbs.PSN
+	Packets  int
+}
+
+// Reset empties the request and keeps the room for its buffers.
+func (w *Send) Reset() { *w = Send{Segments: w.Segments[:0], Inline: w.Inline[:0]} }
+
+// IsLocal reports whether the request changes a key and sends nothing.
+func (w *Send) IsLocal() bool {
+	return w.Op == verbs.OpBindWindow || w.Op == verbs.OpFastRegister || w.Op == verbs.OpLocalInvalidate
+}
+
+// IsAtomic reports whether the request works on one word.
+func (w *Send) IsAtomic() bool {
+	return w.Op == verbs.OpCompareSwap || w.Op == verbs.OpFetchAdd || w.Op == verbs.OpAtomicWrite
+}
+
+// Fetches reports whether only a response of its own completes the request, and no mere ACK.
+func (w *Send) Fetches() bool { return w.Op == verbs.OpRead || w.IsAtomic() }
+
+// Target is what an address handle stands for. It never changes.
+type Target struct {
+	Domain memory.Domain
+	Path   verbs.Path
+}
+
+// Recv is a receive request.
+type Recv struct {
+	ID verbs.WRID
+	// Length is the sum of the segments' lengths.
+	Length   int
+	Segments []memory.Segment
+	// Fault, if set by the source, makes the request fail when a message comes for it.
+	Fault *Fault
+}
+
+// Fault is why a request fails.
+type Fault struct {
+	Status verbs.Status
+	Reason error
+}
+
+// SendSource is a send queue outside the engine, whose requests the engine copies. Its methods
+// run under the device's lock.
+type SendSource interface {
+	// Take copies the oldest request not yet taken into w, which is empty, and reports whether there
+	// was one. It sets Fault on one that it cannot decode. Length is derived afterwards.
+	Take(w *Send) bool
+	// Retire frees the place of the oldest request taken, just before its completion.
+	Retire()
+}
+
+// RecvSource is a receive queue. Its methods run under the device's lock.
+type RecvSource interface {
+	// Take removes the oldest request, and reports whether there was one. It sets w's ID, and
+	// appends to its Segments or sets Fault.
+	Take(w *Recv) bool
+	// Len returns the number of requests queued.
+	Len() int
+}
+
+// Sink is the storage of a completion queue. Push runs under the device's lock.
+type Sink interface {
+	// Push appends a copy of c and notifies whoever waits, or reports that the queue is full.
+	Push(c *verbs.Completion) bool
+}

@@ -1,0 +1,116 @@
+package work
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// OpSet is a set of opcodes.
+type OpSet uint32
+
+// Ops returns the set of the given opcodes.
+func Ops(ops ...verbs.Opcode) (set OpSet) {
+	for _, op := range ops {
+		set |= 1 << op
+	}
+	return set
+}
+
+// SendQueue holds send requests from their posting to their completion. A poster in this process
+// fills the ring directly; otherwise the engine fills it from a source.
+type SendQueue struct {
+	Ring[Send]
+	source SendSource
+
+	ops     OpSet
+	service string
+	limits  *verbs.Limits
+}
+
+func (q *SendQueue) init(config *Config, limits *verbs.Limits) {
+	q.source, q.ops, q.service, q.limits = config.SendSource, config.Ops, config.Service, limits
+	q.Resize(config.SendDepth)
+	buffers, inline := config.SendBuffers, config.InlineBytes
+	segments, data := make([]memory.Segment, len(q.slots)*buffers), make([]byte, len(q.slots)*inline)
+	for i := range q.slots {
+		q.slots[i].Segments = segments[i*buffers : i*buffers : (i+1)*buffers]
+		q.slots[i].Inline = data[i*inline : i*inline : (i+1)*inline]
+	}
+}
+
+// Admit derives a new request's Length, and refuses one that this queue can never carry out.
+func (q *SendQueue) Admit(w *Send) error {
+	if q.ops&(1<<w.Op) == 0 {
+		return fmt.Errorf("%w: %s has no %v", errors.ErrUnsupported, q.service, w.Op)
+	}
+	w.Length = len(w.Inline) + sum(w.Segments)
+	switch {
+	case w.IsLocal():
+		w.Length = 0
+		if w.Op != verbs.OpLocalInvalidate && w.Mapping == nil {
+			return fmt.Errorf("%w: a %v needs its argument", verbs.ErrInvalid, w.Op)
+		}
+	case w.Op == verbs.OpAtomicWrite:
+		w.Length = memory.WordSize
+	case w.Fetches() && w.Flags&verbs.Inline != 0:
+		return fmt.Errorf("%w: a %v cannot be inline", verbs.ErrInvalid, w.Op)
+	case w.IsAtomic() && w.Length < memory.WordSize:
+		return fmt.Errorf("%w: a %v needs 8 bytes for its result, not %d", verbs.ErrInvalid, w.Op, w.Length)
+	case w.IsAtomic():
+		w.Length = memory.WordSize
+	case w.Op == verbs.OpRead && len(w.Segments) > q.limits.ReadBuffers:
+		return &verbs.LimitError{Limit: "Limits.ReadBuffers", Requested: len(w.Segments), Max: q.limits.ReadBuffers}
+	case w.Length > q.limits.MessageBytes:
+		return &verbs.LimitError{Limit: "Limits.MessageBytes", Requested: w.Length, Max: q.limits.MessageBytes}
+	}
+	return nil
+}
+
+// Refill copies what the source has, as far as there is room.
+func (q *SendQueue) Refill() {
+	for q.source != nil && q.Room() > 0 {
+		w := q.At(q.Tail())
+		w.Reset()
+		if !q.source.Take(w) {
+			return
+		}
+		if w.Fault == nil {
+			if err := q.Admit(w); err != nil {
+				w.Fault = &Fault{Status: refusalStatus(err), Reason: err}
+			}
+		}
+		q.Publish(1)
+	}
+}
+
+func refusalStatus(err error) verbs.Status {
+	if _, tooLong := errors.AsType[*verbs.LimitError](err); tooLong {
+		return verbs.StatusLocalLength
+	}
+	return verbs.StatusLocalQPOperation
+}
+
+// Oldest returns the request that completes next. The queue must not be empty.
+func (q *SendQueue) Oldest() *Send { return q.At(q.Head()) }
+
+func (q *SendQueue) pop() {
+	q.Oldest().Mapping = nil // It would keep the caller's memory alive.
+	full := q.Room() == 0
+	q.Release(1)
+	if q.source != nil {
+		q.source.Retire()
+		if full {
+			q.Refill()
+		}
+	}
+}
+
+func sum(segments []memory.Segment) (length int) {
+	for _, s := range segments {
+		length += int(s.Length)
+	}
+	return length
+}
