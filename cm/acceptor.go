@@ -1,0 +1,152 @@
+package cm
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// backlog bounds the unanswered requests of a listener. Further peers are left to try again.
+const backlog = 4096
+
+// acceptor queues the requests for one port, of either port space.
+type acceptor struct {
+	id     connect.ID
+	ready  chan struct{} // holds a token while the queue may hold a request
+	closed chan struct{}
+
+	mu    sync.Mutex
+	queue []*incoming
+}
+
+func listen(device verbs.Device, space connect.PortSpace, local netip.AddrPort) (*acceptor, error) {
+	a := &acceptor{ready: make(chan struct{}, 1), closed: make(chan struct{})}
+	id, err := newID(device, space, a.handle)
+	if err == nil {
+		a.id = id
+		if err = id.Bind(local); err == nil {
+			err = id.Listen(backlog)
+		}
+		if err != nil {
+			_ = id.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listen on port %d: %w", local.Port(), err)
+	}
+	return a, nil
+}
+
+func (a *acceptor) handle(event connect.Event) {
+	if event.Type != connect.EventRequest {
+		a.shut()
+		return
+	}
+	request := &incoming{end: newEndpoint(), peer: event.Peer, route: event.ID.Route(), tos: event.ID.Options().TOS}
+	request.end.id = event.ID
+	event.ID.SetHandler(request.end.handle)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	select {
+	case <-a.closed:
+		request.end.close()
+	default:
+		a.queue = append(a.queue, request)
+		a.signal()
+	}
+}
+
+func (a *acceptor) signal() {
+	select {
+	case a.ready <- struct{}{}:
+	default:
+	}
+}
+
+func (a *acceptor) next(ctx context.Context) (*incoming, error) {
+	for {
+		if request := a.pop(); request != nil {
+			return request, nil
+		}
+		select {
+		case <-a.ready:
+		case <-a.closed:
+			return nil, verbs.ErrClosed
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// pop returns the oldest request that its peer has not withdrawn.
+func (a *acceptor) pop() *incoming {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for len(a.queue) > 0 {
+		request := a.queue[0]
+		a.queue[0], a.queue = nil, a.queue[1:]
+		if request.end.cause() == nil {
+			a.signal() // Another caller may be waiting for the next one.
+			return request
+		}
+		request.end.close()
+	}
+	return nil
+}
+
+// shut wakes the waiters and refuses what is queued.
+func (a *acceptor) shut() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	select {
+	case <-a.closed:
+	default:
+		close(a.closed)
+	}
+	for _, request := range a.queue {
+		request.end.close()
+	}
+	a.queue = nil
+}
+
+func (a *acceptor) close() error {
+	_ = a.id.Close() // It fails only if the device is closed.
+	a.shut()
+	return nil
+}
+
+// incoming is a request that can be answered once.
+type incoming struct {
+	end      *endpoint
+	peer     connect.Params
+	route    connect.Route
+	tos      uint8
+	answered atomic.Bool
+}
+
+// answer runs the first answer. If that fails, the peer is refused.
+func (r *incoming) answer(verb string, run func() error) error {
+	if r.answered.Swap(true) {
+		return fmt.Errorf("%s %v: %w: the request is already answered", verb, r.route.Remote, verbs.ErrClosed)
+	}
+	if err := run(); err != nil {
+		return fmt.Errorf("%s %v: %w", verb, r.route.Remote, r.end.abandon(err))
+	}
+	return nil
+}
+
+func (r *incoming) reject(privateData []byte) error {
+	return r.answer("reject", func() error {
+		if err := r.end.id.Reject(connect.ReasonConsumer, privateData); err != nil {
+			return err
+		}
+		r.end.close()
+		return nil
+	})
+}

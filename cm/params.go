@@ -1,0 +1,82 @@
+package cm
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// None, as a depth or retry count in [Params], asks for zero, since 0 asks for the default.
+const None = -1
+
+const (
+	defaultDepth                   = 16
+	maxRetries                     = 7
+	defaultRNRTimer verbs.RNRTimer = 12
+)
+
+// Params are one side's settings for a connection. The zero value suits most programs.
+type Params struct {
+	// PrivateData goes to the peer's application. RoCE carries 56 bytes in a request and 196 in a
+	// reply, and pads them with zeros to that length.
+	PrivateData []byte
+	// ResponderDepth is how many READs and atomics the peer may have in flight, and InitiatorDepth
+	// how many we may. Each is lowered to what the peer offers. The default is 16.
+	ResponderDepth, InitiatorDepth int
+	// RetryCount is how often a packet is resent, up to the default of 7. The dialer's holds for
+	// both sides.
+	RetryCount int
+	// RNRRetry is how often the peer resends a message for which we have no receive posted. The
+	// default is [verbs.RNRRetryForever].
+	RNRRetry int
+	// MinRNRTimer is how long the peer waits before it does so. The default is 12 (0.64 ms).
+	MinRNRTimer verbs.RNRTimer
+	// Timeout is how long we wait for an acknowledgement. The default is 17 (537 ms) for the
+	// dialer, and the dialer's for the other side.
+	Timeout verbs.AckTimeout
+
+	// Source is the device's address to dial from. The default is the one that suits the peer.
+	Source netip.Addr
+	// TOS is the IP type of service. The dialer's holds for both sides.
+	TOS uint8
+}
+
+// offer checks p and fills in the defaults.
+func (p *Params) offer(qp verbs.QP) (connect.Params, error) {
+	if kind := qp.Config().Type; kind != verbs.RC {
+		return connect.Params{}, fmt.Errorf("%w: a connection needs an RC queue pair, not %v", verbs.ErrInvalid, kind)
+	}
+	if state := qp.State(); state != verbs.StateReset && state != verbs.StateInit {
+		return connect.Params{}, fmt.Errorf("%w: QP %v is in %v; reset it first", verbs.ErrState, qp.Number(), state)
+	}
+	offer := connect.Params{PrivateData: p.PrivateData, QPN: qp.Number(), SRQ: qp.Config().SRQ != nil}
+	maxDepth := qp.PD().Device().Info().Limits.ReadDepth
+	for _, count := range []struct {
+		name                 string
+		value, normal, limit int
+		result               *int
+	}{
+		{"Params.ResponderDepth", p.ResponderDepth, defaultDepth, maxDepth, &offer.ResponderDepth},
+		{"Params.InitiatorDepth", p.InitiatorDepth, defaultDepth, maxDepth, &offer.InitiatorDepth},
+		{"Params.RetryCount", p.RetryCount, maxRetries, maxRetries, &offer.RetryCount},
+		{"Params.RNRRetry", p.RNRRetry, maxRetries, maxRetries, &offer.RNRRetry},
+	} {
+		if count.value > count.limit {
+			return connect.Params{}, &verbs.LimitError{Limit: count.name, Requested: count.value, Max: count.limit}
+		}
+		*count.result = max(0, cmp.Or(count.value, min(count.normal, count.limit)))
+	}
+	return offer, nil
+}
+
+func (p *Params) options(tos uint8) connect.Options {
+	return connect.Options{
+		TOS:           tos,
+		AckTimeout:    p.Timeout,
+		HasAckTimeout: p.Timeout != 0,
+		MinRNRTimer:   cmp.Or(p.MinRNRTimer, defaultRNRTimer),
+	}
+}

@@ -1,0 +1,144 @@
+// Package connect is the seam between those who set up connections (package cm, and the daemon on
+// behalf of librdmacm) and the transports that do it. It is shaped like Linux's rdma_cm: an [ID]
+// is to a connection what a socket is to TCP, no call waits for the network, and outcomes arrive
+// as events. An ID knows its queue pair by number only; its user modifies the queue pair.
+//
+//	active side                                   passive side
+//	                                              Bind, Listen
+//	Resolve, Transitions, Connect  ────────────▶  EventRequest, with a new ID
+//	EventResponse                  ◀────────────  Transitions, Accept (or Reject)
+//	Transitions, Establish         ────────────▶  EventEstablished
+//	QP to Error, Disconnect        ────────────▶  EventDisconnected
+//	EventDisconnected              ◀────────────  QP to Error, Disconnect
+//	EventTimeWaitExit, Close                      EventTimeWaitExit, Close
+//
+// Where the device itself makes the queue pair ready (iWARP), and for a datagram service, the
+// active side gets EventEstablished in place of EventResponse and has nothing more to do.
+package connect
+
+import (
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Provider is a [verbs.Device] that can set up connections.
+type Provider interface {
+	ConnectionManager() Manager
+}
+
+// Manager holds the IDs and port spaces of one device.
+type Manager interface {
+	// NewID creates an ID whose events go to handler.
+	NewID(space PortSpace, handler Handler) (ID, error)
+	// Close says goodbye to all peers, gives every open ID an [EventDeviceClosed], and waits for
+	// the handlers. Later calls on the manager and its IDs fail with [verbs.ErrClosed].
+	Close() error
+}
+
+// Handler takes the events of an ID, in order and one at a time, on a goroutine of the manager that
+// holds no lock, and never from inside a call of the ID's user. It may call any method of any ID or
+// queue pair. It must not wait, for it holds up other IDs, and must not close the manager.
+type Handler func(Event)
+
+// PortSpace is a set of ports and a kind of service. The values are those of rdma_port_space.
+type PortSpace uint16
+
+const (
+	// Connected joins two RC queue pairs.
+	Connected PortSpace = 0x0106
+	// Datagram looks up the UD queue pair behind a port. Accept ends the exchange, with no event.
+	Datagram PortSpace = 0x0111
+)
+
+// ID is a listener or one end of a connection. Its methods are safe for concurrent use and keep no
+// slice. One that comes at the wrong time fails with [ErrState].
+type ID interface {
+	// SetHandler redirects the events not yet delivered. The ID of an [EventRequest] starts with
+	// its listener's handler, and gets no event until that one has been handled.
+	SetHandler(handler Handler)
+	// Options returns the options. The ID of an [EventRequest] starts with its listener's, and
+	// with the peer's TOS.
+	Options() Options
+	// SetOptions changes the options, for the calls that follow.
+	SetOptions(options Options) error
+	// Route returns the addresses, as far as they are known.
+	Route() Route
+
+	// Bind takes a local address and port; port 0 picks a free one. 0.0.0.0 stands for all of the
+	// device's IPv4 addresses, and :: or the zero Addr for all of its addresses.
+	Bind(local netip.AddrPort) error
+	// Listen starts to report requests, after binding to 0.0.0.0:0 if need be. While backlog of
+	// them await Accept, Reject or Close, further peers are left to try again.
+	Listen(backlog int) error
+	// Resolve finds the route to remote, at once. An unbound ID is first bound to local, which may
+	// be zero. An unspecified remote address means this host.
+	Resolve(local, remote netip.AddrPort) error
+
+	// Connect sends a request to the resolved address.
+	Connect(params Params) error
+	// Accept grants the request that created the ID.
+	Accept(params Params) error
+	// Reject refuses the request that created the ID, or an [EventResponse].
+	Reject(reason Reason, privateData []byte) error
+	// Establish answers an [EventResponse], with no further event. After Accept it says that data
+	// has come, which brings on [EventEstablished] if that is still due.
+	Establish() error
+	// Disconnect ends the connection, or confirms the peer's [EventDisconnected]. Repeating it is
+	// harmless. The user moves the queue pair to Error.
+	Disconnect() error
+
+	// QPAttributes returns the attributes for a queue pair's move to Init, RTR or RTS, as
+	// rdma_init_qp_attr does. The depths are those that the peer's message calls for.
+	QPAttributes(to verbs.State) (verbs.QPAttributes, error)
+	// Transitions returns the moves that take a queue pair from Reset or Init as far as its user
+	// must take it now: before Connect, before Accept, and after [EventResponse]. The depths are
+	// no greater than those in params.
+	Transitions(params Params) ([]verbs.Transition, error)
+
+	// Close releases the ID and its port, and rejects, withdraws or disconnects as its state calls
+	// for. It does not wait: one event that is already on its way may still reach the handler.
+	// The IDs of requests that a listener has reported outlive it.
+	Close() error
+}
+
+// Options are the settings of rdma_set_option.
+type Options struct {
+	// TOS is the IP type of service of the connection's packets.
+	TOS uint8
+	// AckTimeout counts if HasAckTimeout is set. Otherwise the active side uses 17 (537 ms), and
+	// the passive side what the request says.
+	AckTimeout    verbs.AckTimeout
+	HasAckTimeout bool
+	MinRNRTimer   verbs.RNRTimer
+	// ReuseAddr lets IDs that all set it share a port, until one listens.
+	ReuseAddr bool
+	// AFOnly keeps an ID that is bound to :: from IPv4.
+	AFOnly bool
+}
+
+// Route is where an ID is bound and leads.
+type Route struct {
+	Local, Remote netip.AddrPort
+	MTU           verbs.MTU
+}
+
+// Params is what one side tells the other in a request or its answer, from the sender's view.
+// rdma_cm's events show the two depths swapped.
+type Params struct {
+	// PrivateData may arrive padded with zeros.
+	PrivateData []byte
+	QPN         verbs.QPN
+	// QKey is the key of a datagram service. In Accept, zero means [DatagramQKey].
+	QKey verbs.QKey
+	// ResponderDepth is how many READs and atomics the sender serves at once, and InitiatorDepth
+	// how many it issues.
+	ResponderDepth, InitiatorDepth int
+	// RetryCount is in the request only, and holds for both sides. RNRRetry governs the sends of
+	// the side that receives it. More than 7 counts as 7.
+	RetryCount, RNRRetry int
+	FlowControl, SRQ     bool
+}
+
+// DatagramQKey is the Q_Key that rdma_cm gives to datagram queue pairs.
+const DatagramQKey verbs.QKey = 0x01234567
