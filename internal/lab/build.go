@@ -1,0 +1,58 @@
+//go:build interop
+
+package lab
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+var builds = struct {
+	sync.Mutex
+	dir  string
+	done map[string]bool
+}{dir: filepath.Join(os.Getenv("HOME"), "bin"), done: map[string]bool{}}
+
+// Verbena returns the path of the verbena command, which is valid on every machine.
+func Verbena(t testing.TB) string {
+	t.Helper()
+	return BuildGo(t, "./cmd/verbena")
+}
+
+// BuildGo builds a command of this module, once, and returns a path that is valid on every
+// machine. pkg is relative to the module's root.
+func BuildGo(t testing.TB, pkg string) string {
+	t.Helper()
+	return buildOnce(t, filepath.Base(pkg), func(program string) {
+		Machine{place: checkout, timeout: 10 * time.Minute}.Run(t,
+			"env", "CGO_ENABLED=0", "go", "build", "-buildvcs=false", "-tags=interop", "-o", program, pkg)
+	})
+}
+
+// BuildC is like [BuildGo] for the C files of dir, such as testdata/peer, with warnings as errors.
+func BuildC(t testing.TB, dir string, flags ...string) string {
+	t.Helper()
+	return buildOnce(t, filepath.Base(dir), func(program string) {
+		sources, err := filepath.Glob(filepath.Join(dir, "*.c"))
+		must(t, err)
+		Host.Run(t, slices.Concat([]string{"gcc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", program}, sources, flags)...)
+	})
+}
+
+func buildOnce(t testing.TB, name string, build func(program string)) string {
+	t.Helper()
+	builds.Lock()
+	defer builds.Unlock()
+	program := filepath.Join(builds.dir, name)
+	if !builds.done[name] {
+		must(t, os.MkdirAll(builds.dir, 0o755))
+		build(program)
+		Root.Run(t, "chmod", "755", program)
+		builds.done[name] = true
+	}
+	return program
+}

@@ -1,0 +1,106 @@
+//go:build interop
+
+package lab
+
+import (
+	"bytes"
+	"crypto/rand"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// Capture is a running capture of the link to the guest.
+type Capture struct {
+	file    Pcap
+	tcpdump *Process
+}
+
+// StartCapture captures the link to the guest. Segmentation offload is off meanwhile, so that the
+// packets of a GSO send appear one by one, with the headers that they would have on a wire.
+func StartCapture(t testing.TB) *Capture {
+	t.Helper()
+	Root.Sh(t, "ethtool -K tap0 tx-udp-segmentation off tso off")
+	t.Cleanup(func() { Root.Sh(t, "ethtool -K tap0 tso on || true") })
+	file := filepath.Join(t.TempDir(), "tap0.pcap")
+	must(t, os.WriteFile(file, nil, 0o644))
+	c := &Capture{file: Pcap(file)}
+	c.tcpdump = Root.Start(t, "tcpdump", "-i", "tap0", "-Z", "root", "-nU", "--immediate-mode", "-s", "9100", "-B", "262144", "-w", file)
+	c.tcpdump.Await(t, "listening on")
+	return c
+}
+
+// Stop ends the capture, which must have missed no packet.
+func (c *Capture) Stop(t testing.TB) Pcap {
+	t.Helper()
+	// tcpdump loses what it has not read when it is stopped, so wait until it has read a marker.
+	const discardPort = 9
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(GuestIPv4, discardPort)))
+	must(t, err)
+	defer conn.Close()
+	file, err := os.Open(string(c.file))
+	must(t, err)
+	defer file.Close()
+	_, err = file.Seek(0, io.SeekEnd)
+	must(t, err)
+	marker := []byte(rand.Text())
+	_, err = conn.Write(marker)
+	must(t, err)
+	var tail bytes.Buffer
+	Eventually(t, "the capture is complete", func() bool {
+		_, err := tail.ReadFrom(file)
+		must(t, err)
+		return bytes.Contains(tail.Bytes(), marker)
+	})
+
+	c.tcpdump.Signal(t, syscall.SIGTERM)
+	c.tcpdump.Succeed(t)
+	if !strings.Contains(c.tcpdump.Stderr(), "\n0 packets dropped by kernel") {
+		t.Fatalf("the capture is incomplete: %v", c.tcpdump)
+	}
+	return c.file
+}
+
+// Pcap is the path of a capture file.
+type Pcap string
+
+// Fields returns the named fields of each packet that matches a Wireshark display filter.
+func (p Pcap) Fields(t testing.TB, filter string, fields ...string) [][]string {
+	t.Helper()
+	argv := []string{"tshark", "-n", "-r", string(p), "-Y", filter, "-T", "fields"}
+	for _, field := range fields {
+		argv = append(argv, "-e", field)
+	}
+	var packets [][]string
+	for line := range strings.Lines(Host.Run(t, argv...)) {
+		packets = append(packets, strings.Split(strings.TrimSuffix(line, "\n"), "\t"))
+	}
+	return packets
+}
+
+// Count returns how many packets match a display filter.
+func (p Pcap) Count(t testing.TB, filter string) int {
+	t.Helper()
+	return len(p.Fields(t, filter, "frame.number"))
+}
+
+// CheckDecodes fails the test unless tshark finds packets of protocol, such as "infiniband" or
+// "iwarp_mpa", and no malformed packet. It returns how many it found.
+func (p Pcap) CheckDecodes(t testing.TB, protocol string) int {
+	t.Helper()
+	packets := p.Fields(t, protocol+" || _ws.malformed", "frame.number", "frame.protocols", "_ws.malformed")
+	if len(packets) == 0 {
+		t.Fatalf("tshark finds no %s packet", protocol)
+	}
+	for _, packet := range packets {
+		if packet[2] != "" {
+			t.Fatalf("tshark finds packet %s (%s) malformed: %s", packet[0], packet[1], packet[2])
+		}
+	}
+	return len(packets)
+}
