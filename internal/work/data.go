@@ -20,7 +20,7 @@ func (qp *QP) Begin(w *Send) bool {
 		if w.Fetches() {
 			need = verbs.LocalWrite
 		}
-		w.Fault = qp.walk(w.Segments, 0, w.Length-len(w.Inline), need, func(memory.Extent, int, int) error { return nil })
+		w.Fault = qp.walk(qp.Domain, w.Segments, 0, w.Length-len(w.Inline), need, func(memory.Extent, int, int) error { return nil })
 	}
 	return w.Fault == nil
 }
@@ -43,7 +43,7 @@ func (qp *QP) Gather(w *Send, offset, n int) (data []byte, fault *Fault) {
 	if w.Flags&verbs.Inline != 0 {
 		return w.Inline[offset : offset+n], nil
 	}
-	fault = qp.walk(w.Segments, offset, n, 0, func(extent memory.Extent, from, to int) (err error) {
+	fault = qp.walk(qp.Domain, w.Segments, offset, n, 0, func(extent memory.Extent, from, to int) (err error) {
 		if to-from == n {
 			data, err = qp.Host.Mover.View(extent)
 			return err
@@ -54,25 +54,37 @@ func (qp *QP) Gather(w *Send, offset, n int) (data []byte, fault *Fault) {
 	return data, fault
 }
 
-// Scatter stores data in segments from offset on, at the latest in the next Settle. The segments
-// must be long enough.
-func (qp *QP) Scatter(segments []memory.Segment, offset int, data []byte) *Fault {
-	fault := qp.walk(segments, offset, len(data), verbs.LocalWrite, func(extent memory.Extent, from, to int) error {
+// Scatter stores part of the result of w from offset on, at the latest in the next Settle.
+func (qp *QP) Scatter(w *Send, offset int, data []byte) *Fault {
+	return qp.scatter(qp.Domain, w.Segments, offset, data)
+}
+
+// Deliver stores part of a message in the held receive from offset on, at the latest in the next
+// Settle.
+func (qp *QP) Deliver(offset int, data []byte) *Fault {
+	if qp.recv.Fault != nil {
+		return qp.recv.Fault
+	}
+	if need := offset + len(data); need > qp.recv.Length {
+		return Faultf(verbs.StatusLocalLength, "receive %d holds %d bytes, and the message has %d or more", qp.recv.ID, qp.recv.Length, need)
+	}
+	return qp.scatter(qp.receives.Domain, qp.recv.Segments, offset, data)
+}
+
+func (qp *QP) scatter(domain memory.Domain, segments []memory.Segment, offset int, data []byte) *Fault {
+	return qp.walk(domain, segments, offset, len(data), verbs.LocalWrite, func(extent memory.Extent, from, to int) error {
 		return qp.Host.Mover.Store(extent, data[from:to])
 	})
-	if fault != nil {
-		qp.Settle() // The mover must hold nothing of this request when the next one uses it.
-	}
-	return fault
 }
 
 // Settle finishes the stores so far. It must come before the completion or the acknowledgement of
-// their message, before their data is overwritten, and before another request's stores.
+// their message, before their data is overwritten, before another request's stores, and
+// after a fault.
 func (qp *QP) Settle() *Fault { return faultOf(verbs.StatusLocalProtection, qp.Host.Mover.Flush()) }
 
 // walk visits the memory of n bytes of a list from offset on, with each piece's place among them.
 // Keys are checked at every use, since a region can be closed in the middle of a message.
-func (qp *QP) walk(segments []memory.Segment, offset, n int, need verbs.Access, visit func(extent memory.Extent, from, to int) error) *Fault {
+func (qp *QP) walk(domain memory.Domain, segments []memory.Segment, offset, n int, need verbs.Access, visit func(extent memory.Extent, from, to int) error) *Fault {
 	for i, done := 0, 0; done < n; i++ {
 		s := &segments[i]
 		if offset >= int(s.Length) {
@@ -80,7 +92,7 @@ func (qp *QP) walk(segments []memory.Segment, offset, n int, need verbs.Access, 
 			continue
 		}
 		piece := min(int(s.Length)-offset, n-done)
-		extent, err := qp.Host.Keys.Local(qp.Domain, s.LKey, s.Addr+verbs.Address(offset), uint64(piece), need)
+		extent, err := qp.Host.Keys.Local(domain, s.LKey, s.Addr+verbs.Address(offset), uint64(piece), need)
 		if err == nil {
 			err = visit(extent, done, done+piece)
 		}

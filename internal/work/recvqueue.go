@@ -1,10 +1,15 @@
 package work
 
-import "github.com/verbena-rdma/verbena/verbs"
+import (
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/verbs"
+)
 
 // RecvQueue is the receive queue of one queue pair, or a shared one.
 type RecvQueue struct {
 	Source RecvSource
+	// Domain is that of the receives' buffers, which for a shared queue need not be the queue pair's.
+	Domain memory.Domain
 	Shared bool
 	// Limit, unless zero, asks for one call of OnLimit when fewer receives are left.
 	Limit   int

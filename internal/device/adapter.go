@@ -1,0 +1,164 @@
+package device
+
+import (
+	"log/slog"
+	"net/netip"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/doorbell"
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// DefaultLimits are the limits of the shared machinery. A transport may lower them.
+var DefaultLimits = verbs.Limits{
+	QPs: doorbell.MaxSlots, CQs: 1 << 17, PDs: 1 << 16, SRQs: 1 << 16, AHs: 1 << 16, Keys: 1 << 20,
+	QueueDepth: 1 << 15, CQDepth: 1 << 20, Buffers: 32, ReadBuffers: 32, InlineBytes: 1024,
+	MessageBytes: 1 << 30, ReadDepth: 128, FastRegisterPages: 512,
+	MulticastGroups: 256, MulticastQPs: 256,
+}
+
+// DefaultSpin outlasts a round trip over loopback, and costs about as much as sleeping and waking.
+const DefaultSpin = 50 * time.Microsecond
+
+// Config describes an adapter.
+type Config struct {
+	Info      verbs.DeviceInfo
+	GIDs      []netip.Addr
+	Transport Transport
+	Counters  *stats.Device
+	// Logger gets a sentence for each failed request, under the adapter's lock.
+	Logger *slog.Logger
+	// Spin is how long a goroutine with nothing to do keeps polling before it sleeps. It must be
+	// zero where time is simulated.
+	Spin time.Duration
+}
+
+// Adapter is a software RDMA device.
+type Adapter struct {
+	info      verbs.DeviceInfo
+	gids      []netip.Addr
+	transport Transport
+	manager   connect.Manager
+	clock     clock.Clock
+	loop      loop
+	closing   sync.Once
+	closeErr  error
+
+	// contenders counts those who wait for mu, to whom the engine's drivers give way.
+	contenders atomic.Int32
+	mu         sync.Mutex
+	closed     bool
+	host       work.Host
+	contexts   []*Context
+	qps        map[verbs.QPN]*QP
+	census     census
+	lastDomain memory.Domain
+	rung       []doorbell.Slot
+}
+
+// census counts the objects that Limits bound and no table holds.
+type census struct{ pds, cqs, srqs, ahs int }
+
+// New returns an adapter that does nothing until Start.
+func New(config Config) *Adapter {
+	a := &Adapter{
+		info: config.Info, gids: config.GIDs, transport: config.Transport, clock: clock.New(),
+		host: work.Host{Limits: config.Info.Limits, Counters: config.Counters, Logger: config.Logger},
+		qps:  map[verbs.QPN]*QP{},
+	}
+	a.loop.handover, a.loop.done = make(chan struct{}, 1), make(chan struct{})
+	if runtime.GOMAXPROCS(0) > 1 {
+		a.loop.spin = config.Spin
+	}
+	return a
+}
+
+// Start sets the adapter running. It takes over its connection manager and its transport.
+func (a *Adapter) Start(manager connect.Manager) {
+	a.manager = manager
+	go a.run()
+}
+
+// Info describes the adapter.
+func (a *Adapter) Info() verbs.DeviceInfo { return a.info }
+
+// GIDs returns the adapter's addresses.
+func (a *Adapter) GIDs() []netip.Addr { return slices.Clone(a.gids) }
+
+// ConnectionManager implements [connect.Provider].
+func (a *Adapter) ConnectionManager() connect.Manager { return a.manager }
+
+// Counters returns the adapter's counters.
+func (a *Adapter) Counters() verbs.Counters {
+	a.lock()
+	defer a.unlock()
+	return a.host.Counters.Snapshot()
+}
+
+// ClearCounters zeroes the counters of the adapter and of all its queue pairs.
+func (a *Adapter) ClearCounters() {
+	a.lock()
+	defer a.unlock()
+	clear(a.host.Counters[:])
+	for _, qp := range a.qps {
+		qp.work.Counters.Clear()
+	}
+}
+
+// Do runs f under the adapter's lock, and then sees to whatever work f has made. It is how other
+// goroutines reach the transport. It fails with [verbs.ErrClosed] once the adapter is closed.
+func (a *Adapter) Do(f func() error) error {
+	a.lock()
+	defer a.unlock()
+	if a.closed {
+		return verbs.ErrClosed
+	}
+	return f()
+}
+
+// Now returns the time on the clock that the transport is driven by.
+func (a *Adapter) Now() clock.Instant { return a.clock.Now() }
+
+func (a *Adapter) lock() {
+	a.contenders.Add(1)
+	a.mu.Lock()
+	a.contenders.Add(-1)
+}
+
+// Close closes the connection manager, every context and the transport.
+func (a *Adapter) Close() error {
+	a.closing.Do(func() {
+		a.manager.Close() // First: it says goodbye to its peers through the transport.
+		a.lock()
+		for len(a.contexts) > 0 {
+			a.contexts[0].release()
+		}
+		a.closed = true
+		a.mu.Unlock()
+		a.handOver()
+		a.transport.Wake()
+		<-a.loop.done
+		a.closeErr = a.transport.Close()
+	})
+	return a.closeErr
+}
+
+// within refuses a size that is negative or past a limit.
+func within(limit string, requested, most int) error {
+	if requested < 0 {
+		return invalid("%d is negative (see %s)", requested, limit)
+	}
+	if requested > most {
+		return &verbs.LimitError{Limit: limit, Requested: requested, Max: most}
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package device
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/doorbell"
+	"github.com/verbena-rdma/verbena/internal/seal"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// maxEvents bounds a context's unread events. The oldest gives way.
+const maxEvents = 1024
+
+// ContextConfig describes an opening of an adapter. The zero value suits a Go program.
+type ContextConfig struct {
+	// Doorbells sizes the doorbell FIFO, if not zero. DoorbellMemory, if set, is where it lies; it
+	// is not touched after the context's Close.
+	Doorbells      doorbell.Shape
+	DoorbellMemory []byte
+	// OnEvent, if set, gets the events in place of NextEvent, under the adapter's lock.
+	OnEvent func(verbs.Event)
+	// OwnsAdapter makes the context's Close close the adapter.
+	OwnsAdapter bool
+}
+
+// Context is an opening of an adapter. It implements [verbs.Device].
+type Context struct {
+	seal.Mark
+	adapter *Adapter
+	config  ContextConfig
+	poster  *doorbell.Poster
+	events  chan verbs.Event
+	done    chan struct{}
+
+	// The adapter's lock guards the rest.
+	closed    bool
+	doorbells *doorbell.Reader
+	slots     []*QP
+	freeSlots []doorbell.Slot
+	objects   map[*object]struct{}
+}
+
+// Open opens the adapter.
+func (a *Adapter) Open(config ContextConfig) (*Context, error) {
+	if config.Doorbells == (doorbell.Shape{}) {
+		config.Doorbells = doorbell.DefaultShape
+	}
+	c := &Context{adapter: a, config: config, done: make(chan struct{}), objects: map[*object]struct{}{}}
+	c.poster, c.doorbells = doorbell.New(config.Doorbells, config.DoorbellMemory)
+	if config.OnEvent == nil {
+		c.events = make(chan verbs.Event, maxEvents)
+	}
+	err := a.Do(func() error {
+		a.contexts = append(a.contexts, c)
+		if a.loop.asleep {
+			c.doorbells.Sleep()
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Adapter returns the adapter that the context opens.
+func (c *Context) Adapter() *Adapter { return c.adapter }
+
+// Info implements [verbs.Device].
+func (c *Context) Info() verbs.DeviceInfo { return c.adapter.Info() }
+
+// GIDs implements [verbs.Device].
+func (c *Context) GIDs() []netip.Addr { return c.adapter.GIDs() }
+
+// Counters implements [verbs.Device].
+func (c *Context) Counters() verbs.Counters { return c.adapter.Counters() }
+
+// ClearCounters implements [verbs.Device].
+func (c *Context) ClearCounters() { c.adapter.ClearCounters() }
+
+// ConnectionManager implements [connect.Provider].
+func (c *Context) ConnectionManager() connect.Manager { return c.adapter.manager }
+
+// NextEvent implements [verbs.Device].
+func (c *Context) NextEvent(ctx context.Context) (verbs.Event, error) {
+	select {
+	case event := <-c.events: // One that is there wins over a context that has ended.
+		return event, nil
+	default:
+	}
+	select {
+	case event := <-c.events:
+		return event, nil
+	case <-c.done:
+		return verbs.Event{}, verbs.ErrClosed
+	case <-ctx.Done():
+		return verbs.Event{}, ctx.Err()
+	}
+}
+
+func (c *Context) raise(event verbs.Event) {
+	if c.config.OnEvent != nil {
+		c.config.OnEvent(event)
+		return
+	}
+	if len(c.events) == maxEvents {
+		select {
+		case <-c.events:
+			c.adapter.host.Counters.Add(stats.LostEvents, 1)
+		default:
+		}
+	}
+	c.events <- event // Never blocks: the lock makes this the only sender.
+}
+
+// answerDoorbells kicks the queue pairs that have rung, and reports whether any had.
+func (c *Context) answerDoorbells() bool {
+	a := c.adapter
+	a.rung = c.doorbells.Answer(a.rung[:0], len(c.slots), a.host.Counters)
+	for _, slot := range a.rung {
+		if qp := c.slots[slot]; qp != nil {
+			qp.kick()
+		}
+	}
+	return len(a.rung) > 0
+}
+
+// Close implements [verbs.Device].
+func (c *Context) Close() error {
+	if c.config.OwnsAdapter {
+		return c.adapter.Close()
+	}
+	c.adapter.lock()
+	defer c.adapter.unlock()
+	if !c.closed {
+		c.release()
+	}
+	return nil
+}
+
+// release destroys every object, users before what they use.
+func (c *Context) release() {
+	for len(c.objects) > 0 {
+		before := len(c.objects)
+		for o := range c.objects {
+			_ = o.destroy() // One that is still in use goes in a later pass.
+		}
+		if len(c.objects) == before {
+			panic(fmt.Sprintf("device: %d objects use each other", before))
+		}
+	}
+	c.closed = true
+	close(c.done)
+	c.adapter.contexts = slices.DeleteFunc(c.adapter.contexts, func(other *Context) bool { return other == c })
+}

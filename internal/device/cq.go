@@ -1,0 +1,205 @@
+package device
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// CQ implements [verbs.CQ]. One with a sink of its own keeps no completions to poll.
+type CQ struct {
+	object
+	work work.CQ
+	// ended is closed when the queue is closed or overruns; cause then says which.
+	ended chan struct{}
+	cause error
+
+	// mu admits one consumer to ring. The engine is the producer.
+	mu   sync.Mutex
+	ring work.Ring[verbs.Completion]
+	// solicited counts the completions in ring that end a WaitSolicited.
+	solicited          atomic.Int32
+	onAny, onSolicited bell
+}
+
+// bell wakes the goroutines that wait for one condition, each of which passes the token on.
+type bell struct {
+	waiters atomic.Int32
+	token   chan struct{}
+}
+
+func (b *bell) ring() {
+	if b.waiters.Load() > 0 {
+		signal(b.token)
+	}
+}
+
+// CreateCQ implements [verbs.Device].
+func (c *Context) CreateCQ(depth int) (verbs.CQ, error) { return orNil[verbs.CQ](c.NewCQ(depth, nil)) }
+
+// NewCQ creates a completion queue whose completions go to sink, unless that is nil. The sink is
+// not used after Close.
+func (c *Context) NewCQ(depth int, sink work.Sink) (*CQ, error) {
+	a, cq := c.adapter, &CQ{ended: make(chan struct{})}
+	if err := checkCQDepth(a, depth); err != nil {
+		return nil, err
+	}
+	cq.onAny.token, cq.onSolicited.token = make(chan struct{}, 1), make(chan struct{}, 1)
+	if sink == nil {
+		sink = (*ringSink)(cq)
+		cq.ring.Resize(depth)
+	}
+	cq.work = work.CQ{Sink: sink, OnOverrun: func() {
+		cq.end(verbs.ErrOverrun)
+		c.raise(verbs.Event{Type: verbs.EventCQError, CQ: cq})
+	}}
+	return cq, c.create(&cq.object, "completion queue", nil, func() error {
+		return enlist(&a.census.cqs, "Limits.CQs", a.info.Limits.CQs)
+	}, func() error {
+		a.census.cqs--
+		cq.end(verbs.ErrClosed)
+		return nil
+	})
+}
+
+func checkCQDepth(a *Adapter, depth int) error {
+	if depth == 0 {
+		return invalid("a completion queue needs a depth of at least 1")
+	}
+	return within("Limits.CQDepth", depth, a.info.Limits.CQDepth)
+}
+
+func (cq *CQ) end(cause error) {
+	if cq.cause == nil {
+		cq.cause = cause
+		close(cq.ended)
+	}
+}
+
+// ringSink is the engine's view of a CQ's own ring.
+type ringSink CQ
+
+func (s *ringSink) Push(c *verbs.Completion) bool {
+	if s.ring.Room() == 0 {
+		return false
+	}
+	*s.ring.At(s.ring.Tail()) = *c
+	s.ring.Publish(1)
+	s.onAny.ring()
+	if isSolicited(c) {
+		s.solicited.Add(1)
+		s.onSolicited.ring()
+	}
+	return true
+}
+
+func isSolicited(c *verbs.Completion) bool {
+	return c.Status != verbs.StatusSuccess || c.Flags&verbs.WasSolicited != 0
+}
+
+// Poll implements [verbs.CQ].
+func (cq *CQ) Poll(dst []verbs.Completion) int {
+	if cq.ring.Len() == 0 {
+		cq.context.adapter.Drive()
+	}
+	return cq.take(dst)
+}
+
+func (cq *CQ) take(dst []verbs.Completion) int {
+	if cq.ring.Len() == 0 {
+		return 0
+	}
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	n, head := min(len(dst), cq.ring.Len()), cq.ring.Head()
+	for i := range n {
+		dst[i] = *cq.ring.At(head + work.Position(i))
+		if isSolicited(&dst[i]) {
+			cq.solicited.Add(-1)
+		}
+	}
+	cq.ring.Release(n)
+	return n
+}
+
+// Wait implements [verbs.CQ].
+func (cq *CQ) Wait(ctx context.Context, dst []verbs.Completion) (int, error) {
+	return cq.wait(ctx, dst, &cq.onAny, func() bool { return cq.ring.Len() > 0 })
+}
+
+// WaitSolicited implements [verbs.CQ].
+func (cq *CQ) WaitSolicited(ctx context.Context, dst []verbs.Completion) (int, error) {
+	return cq.wait(ctx, dst, &cq.onSolicited, func() bool { return cq.solicited.Load() > 0 })
+}
+
+func (cq *CQ) wait(ctx context.Context, dst []verbs.Completion, b *bell, ready func() bool) (int, error) {
+	if len(dst) == 0 {
+		return 0, invalid("waiting needs room for a completion")
+	}
+	for {
+		if !ready() && !cq.context.adapter.spinUntil(ctx, ready) {
+			if err := cq.block(ctx, b, ready); err != nil {
+				if n := cq.drainAfter(err, dst); n > 0 {
+					return n, nil
+				}
+				return 0, err
+			}
+		}
+		if n := cq.take(dst); n > 0 {
+			if ready() {
+				b.ring()
+			}
+			return n, nil
+		}
+	}
+}
+
+// drainAfter hands out what an overrun queue still holds.
+func (cq *CQ) drainAfter(err error, dst []verbs.Completion) int {
+	if err != verbs.ErrOverrun { //nolint:errorlint // It is our own value, unwrapped.
+		return 0
+	}
+	return cq.take(dst)
+}
+
+// block sleeps until ready, and leaves the engine to the adapter's goroutine.
+func (cq *CQ) block(ctx context.Context, b *bell, ready func() bool) error {
+	a := cq.context.adapter
+	a.loop.blocked.Add(1)
+	defer a.loop.blocked.Add(-1)
+	b.waiters.Add(1)
+	defer b.waiters.Add(-1)
+	a.handOver()
+	for !ready() {
+		select {
+		case <-b.token:
+		case <-cq.ended:
+			return cq.cause
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// Depth implements [verbs.CQ].
+func (cq *CQ) Depth() int { return read(&cq.object, cq.ring.Depth) }
+
+// Resize implements [verbs.CQ].
+func (cq *CQ) Resize(depth int) error {
+	if err := checkCQDepth(cq.context.adapter, depth); err != nil {
+		return err
+	}
+	return cq.do(func() error {
+		cq.mu.Lock()
+		defer cq.mu.Unlock()
+		if held := cq.ring.Len(); held > depth {
+			return invalid("the queue holds %d completions, more than the new depth of %d", held, depth)
+		}
+		cq.ring.Resize(depth)
+		return nil
+	})
+}

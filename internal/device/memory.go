@@ -1,0 +1,86 @@
+package device
+
+import (
+	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Key is an entry of the adapter's key table. It implements [verbs.FastMR] and [verbs.MW].
+type Key struct {
+	object
+	region *memory.Region
+	// first is the key at creation. Posters name the entry by it, as they cannot read the tag.
+	first verbs.RKey
+}
+
+// Key returns the entry's present key.
+func (k *Key) Key() verbs.RKey { return read(&k.object, k.region.Key) }
+
+func (pd *PD) addKey(k *Key, kind string, add func(*memory.Table) (*memory.Region, error)) error {
+	a := pd.context.adapter
+	return pd.context.create(&k.object, kind, []*object{&pd.object}, func() (err error) {
+		if err := within("Limits.Keys", a.host.Keys.Len()+1, a.info.Limits.Keys); err != nil {
+			return err
+		}
+		if k.region, err = add(&a.host.Keys); err == nil {
+			k.first = k.region.Key()
+		}
+		return err
+	}, func() error { return a.host.Keys.Remove(k.region) })
+}
+
+// MR implements [verbs.MR].
+type MR struct {
+	Key
+	buffer verbs.Buffer
+}
+
+// Register implements [verbs.PD].
+func (pd *PD) Register(buf []byte, access verbs.Access) (verbs.MR, error) {
+	return pd.RegisterAt(buf, verbs.Address(uintptr(unsafe.Pointer(unsafe.SliceData(buf)))), access)
+}
+
+// RegisterAt implements [verbs.PD].
+func (pd *PD) RegisterAt(buf []byte, addr verbs.Address, access verbs.Access) (verbs.MR, error) {
+	return orNil[verbs.MR](pd.NewMR(memory.Local(buf), addr, access))
+}
+
+// NewMR registers any extent, also one of another process.
+func (pd *PD) NewMR(extent memory.Extent, addr verbs.Address, access verbs.Access) (*MR, error) {
+	mr := &MR{}
+	err := pd.addKey(&mr.Key, "memory region", func(keys *memory.Table) (*memory.Region, error) {
+		return keys.Register(pd.domain, extent, addr, access)
+	})
+	mr.buffer = verbs.Buffer{Bytes: extent.Bytes(), Addr: addr, LKey: verbs.LKey(mr.first)}
+	return mr, err
+}
+
+// Buffer implements [verbs.MR].
+func (mr *MR) Buffer() verbs.Buffer { return mr.buffer }
+
+// Slice implements [verbs.MR].
+func (mr *MR) Slice(offset, n int) verbs.Buffer { return mr.buffer.Slice(offset, n) }
+
+// Remote implements [verbs.MR].
+func (mr *MR) Remote() verbs.Remote { return verbs.Remote{Addr: mr.buffer.Addr, RKey: mr.first} }
+
+// AllocFastMR implements [verbs.PD].
+func (pd *PD) AllocFastMR(pages int) (verbs.FastMR, error) {
+	k := &Key{}
+	return orNil[verbs.FastMR](k, pd.addKey(k, "fast region", func(keys *memory.Table) (*memory.Region, error) {
+		if err := within("Limits.FastRegisterPages", pages, pd.context.adapter.info.Limits.FastRegisterPages); err != nil {
+			return nil, err
+		}
+		return keys.AddFast(pd.domain, pages), nil
+	}))
+}
+
+// AllocMW implements [verbs.PD].
+func (pd *PD) AllocMW(kind verbs.MWType) (verbs.MW, error) {
+	k := &Key{}
+	return orNil[verbs.MW](k, pd.addKey(k, "memory window", func(keys *memory.Table) (*memory.Region, error) {
+		return keys.AddWindow(pd.domain, kind)
+	}))
+}

@@ -1,0 +1,129 @@
+package device
+
+import (
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// PostSend implements [verbs.QP].
+func (qp *QP) PostSend(requests ...verbs.SendWR) (int, error) {
+	n, err := qp.queueSends(requests)
+	if n > 0 {
+		qp.ring()
+	}
+	return n, err
+}
+
+func (qp *QP) ring() { qp.context.adapter.posted(qp.context.poster.Ring(qp.slot)) }
+
+func (qp *QP) queueSends(requests []verbs.SendWR) (n int, err error) {
+	qp.sendMu.Lock()
+	defer qp.sendMu.Unlock()
+	if qp.sendClosed {
+		return 0, verbs.ErrClosed
+	}
+	if state := qp.State(); state < verbs.StateRTS {
+		return 0, fmt.Errorf("%w: QP %v is in %v, and sends are posted from RTS on", verbs.ErrState, qp.Number(), state)
+	}
+	sq := &qp.work.SQ
+	room, tail := sq.Room(), sq.Tail()
+	for ; n < len(requests); n++ {
+		if n == room {
+			err = verbs.ErrQueueFull
+			break
+		}
+		if err = qp.encode(sq.At(tail+work.Position(n)), &requests[n]); err != nil {
+			err = fmt.Errorf("%v %d: %w", requests[n].Op, requests[n].ID, err)
+			break
+		}
+	}
+	sq.Publish(n)
+	return n, err
+}
+
+// encode copies a caller's request into the send queue's slot w.
+func (qp *QP) encode(w *work.Send, r *verbs.SendWR) (err error) {
+	w.Reset()
+	w.ID, w.Op, w.Flags, w.Remote = r.ID, r.Op, r.Flags, r.Remote
+	w.Imm, w.Invalidate, w.Compare, w.Operand = r.Imm, r.Invalidate, r.Compare, r.Operand
+	switch {
+	case w.IsLocal():
+		w.Mapping, err = qp.mapping(r)
+	case r.Op == verbs.OpAtomicWrite:
+	case r.Flags&verbs.Inline != 0:
+		w.Inline, err = appendInline(w.Inline, r.Buffers)
+	default:
+		w.Segments, err = appendSegments(w.Segments, r.Buffers, "QPConfig.SendBuffers", cap(w.Segments))
+	}
+	if err == nil {
+		err = qp.work.SQ.Admit(w)
+	}
+	if err != nil || qp.config.Type != verbs.UD {
+		return err
+	}
+	ah, ok := r.To.AH.(*AH)
+	if !ok || ah.context != qp.context {
+		return invalid("a datagram needs an address handle of this device in To.AH")
+	}
+	w.To, w.DestQPN, w.QKey = &ah.target, r.To.QPN, r.To.QKey
+	return about("To.QPN", within("24 bits", int(r.To.QPN), maxNumber))
+}
+
+func appendInline(dst []byte, buffers []verbs.Buffer) ([]byte, error) {
+	length := 0
+	for i := range buffers {
+		length += len(buffers[i].Bytes)
+	}
+	if length > cap(dst) {
+		return dst, &verbs.LimitError{Limit: "QPConfig.InlineBytes", Requested: length, Max: cap(dst)}
+	}
+	for i := range buffers {
+		dst = append(dst, buffers[i].Bytes...)
+	}
+	return dst, nil
+}
+
+// mapping returns the argument of a local request. A local invalidate has none.
+func (qp *QP) mapping(r *verbs.SendWR) (m *memory.Mapping, err error) {
+	var target *Key
+	switch b, reg := r.Binding, r.Registration; {
+	case r.Op == verbs.OpLocalInvalidate:
+		return m, nil
+	case r.Op == verbs.OpBindWindow && b != nil:
+		target, _ = b.MW.(*Key)
+		m = &memory.Mapping{Key: b.Key, Access: b.Access, Addr: b.Buffer.Addr, Parent: b.Buffer.LKey, Length: uint64(len(b.Buffer.Bytes))}
+	case r.Op == verbs.OpFastRegister && reg != nil:
+		target, _ = reg.MR.(*Key)
+		m = &memory.Mapping{Key: reg.Key, Access: reg.Access, Addr: reg.Addr, Bytes: reg.Bytes}
+	}
+	if target == nil || target.context != qp.context {
+		return nil, invalid("it needs its Binding or Registration, with a window or fast region of this device")
+	}
+	if m.Target = target.first; m.Key>>8 != m.Target>>8 {
+		return nil, invalid("key %v differs from that of the %s, %v, in more than its tag", m.Key, target.kind, m.Target)
+	}
+	return m, nil
+}
+
+// PostRecv implements [verbs.QP].
+func (qp *QP) PostRecv(requests ...verbs.RecvWR) (int, error) {
+	if qp.config.SRQ != nil {
+		return 0, invalid("QP %v takes its receives from a shared receive queue", qp.Number())
+	}
+	n, err := qp.receives.post(requests, qp.admitsReceives)
+	// The engine looks for receives when a message comes; only a flush needs the doorbell.
+	if n > 0 && qp.work.Failed() {
+		qp.ring()
+	}
+	return n, err
+}
+
+func (qp *QP) admitsReceives() error {
+	if qp.State() == verbs.StateReset {
+		return fmt.Errorf("%w: QP %v is in RESET, and receives are posted from INIT on", verbs.ErrState, qp.Number())
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package device
+
+import (
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// recvRing is a receive queue in this process, a queue pair's own or a shared one.
+type recvRing struct {
+	// mu admits one poster.
+	mu     sync.Mutex
+	closed bool
+	ring   work.Ring[postedRecv]
+	// buffers bounds those of one request, and limit names that bound.
+	buffers int
+	limit   string
+}
+
+type postedRecv struct {
+	id verbs.WRID
+	// segments grows on first use, and is then reused.
+	segments []memory.Segment
+}
+
+// post queues requests if admit, which runs under the lock, has no objection.
+func (r *recvRing) post(requests []verbs.RecvWR, admit func() error) (n int, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return 0, verbs.ErrClosed
+	}
+	if err := admit(); err != nil {
+		return 0, err
+	}
+	room, tail := r.ring.Room(), r.ring.Tail()
+	for ; n < len(requests); n++ {
+		if n == room {
+			err = verbs.ErrQueueFull
+			break
+		}
+		slot := r.ring.At(tail + work.Position(n))
+		slot.id = requests[n].ID
+		if slot.segments, err = appendSegments(slot.segments[:0], requests[n].Buffers, r.limit, r.buffers); err != nil {
+			err = fmt.Errorf("receive %d: %w", slot.id, err)
+			break
+		}
+	}
+	r.ring.Publish(n)
+	return n, err
+}
+
+// Take implements [work.RecvSource].
+func (r *recvRing) Take(w *work.Recv) bool {
+	if r.ring.Len() == 0 {
+		return false
+	}
+	slot := r.ring.At(r.ring.Head())
+	w.ID, w.Segments = slot.id, append(w.Segments, slot.segments...)
+	r.ring.Release(1)
+	return true
+}
+
+// Len implements [work.RecvSource].
+func (r *recvRing) Len() int { return r.ring.Len() }
+
+func (r *recvRing) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed = true
+}
+
+func appendSegments(dst []memory.Segment, buffers []verbs.Buffer, limit string, most int) ([]memory.Segment, error) {
+	if len(buffers) > most {
+		return dst, &verbs.LimitError{Limit: limit, Requested: len(buffers), Max: most}
+	}
+	for i := range buffers {
+		b := &buffers[i]
+		if len(b.Bytes) > math.MaxInt32 {
+			return dst, &verbs.LimitError{Limit: "bytes in one buffer", Requested: len(b.Bytes), Max: math.MaxInt32}
+		}
+		dst = append(dst, memory.Segment{Addr: b.Addr, Length: uint32(len(b.Bytes)), LKey: b.LKey})
+	}
+	return dst, nil
+}

@@ -1,0 +1,96 @@
+package device
+
+import (
+	"cmp"
+
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// SRQ implements [verbs.SRQ].
+type SRQ struct {
+	object
+	config verbs.SRQConfig
+	work   work.RecvQueue
+	own    recvRing
+}
+
+// CreateSRQ implements [verbs.PD].
+func (pd *PD) CreateSRQ(config verbs.SRQConfig) (verbs.SRQ, error) {
+	return orNil[verbs.SRQ](pd.NewSRQ(config, nil))
+}
+
+// NewSRQ creates a shared receive queue whose requests come from source, unless that is nil. The
+// source is not used after Close, and it is the caller who makes it follow a Resize.
+func (pd *PD) NewSRQ(config verbs.SRQConfig, source work.RecvSource) (*SRQ, error) {
+	c, a := pd.context, pd.context.adapter
+	config.Buffers = cmp.Or(config.Buffers, 1)
+	if err := cmp.Or(checkSRQDepth(a, config.Depth), within("Limits.Buffers", config.Buffers, a.info.Limits.Buffers)); err != nil {
+		return nil, err
+	}
+	srq := &SRQ{config: config, own: recvRing{buffers: config.Buffers, limit: "SRQConfig.Buffers"}}
+	if source == nil {
+		source = &srq.own
+		srq.own.ring.Resize(config.Depth)
+	}
+	srq.work = work.RecvQueue{Source: source, Domain: pd.domain, Shared: true, OnLimit: func() {
+		c.raise(verbs.Event{Type: verbs.EventSRQLimit, SRQ: srq})
+	}}
+	return srq, c.create(&srq.object, "shared receive queue", []*object{&pd.object}, func() error {
+		return enlist(&a.census.srqs, "Limits.SRQs", a.info.Limits.SRQs)
+	}, func() error {
+		a.census.srqs--
+		srq.own.close()
+		return nil
+	})
+}
+
+func checkSRQDepth(a *Adapter, depth int) error {
+	if depth == 0 {
+		return invalid("a shared receive queue needs a depth of at least 1")
+	}
+	return within("Limits.QueueDepth", depth, a.info.Limits.QueueDepth)
+}
+
+// PostRecv implements [verbs.SRQ].
+func (s *SRQ) PostRecv(requests ...verbs.RecvWR) (int, error) {
+	return s.own.post(requests, func() error { return nil })
+}
+
+// Config implements [verbs.SRQ].
+func (s *SRQ) Config() verbs.SRQConfig {
+	return read(&s.object, func() verbs.SRQConfig { return s.config })
+}
+
+// Limit implements [verbs.SRQ].
+func (s *SRQ) Limit() int { return read(&s.object, func() int { return s.work.Limit }) }
+
+// SetLimit implements [verbs.SRQ].
+func (s *SRQ) SetLimit(limit int) error {
+	return s.do(func() error {
+		if err := within("SRQConfig.Depth", limit, s.config.Depth); err != nil {
+			return err
+		}
+		s.work.Limit = limit
+		return nil
+	})
+}
+
+// Resize implements [verbs.SRQ].
+func (s *SRQ) Resize(depth int) error {
+	if err := checkSRQDepth(s.context.adapter, depth); err != nil {
+		return err
+	}
+	return s.do(func() error {
+		s.own.mu.Lock()
+		defer s.own.mu.Unlock()
+		if posted := s.work.Source.Len(); depth < max(posted, s.work.Limit) {
+			return invalid("a depth of %d is below the %d receives posted or the limit of %d", depth, posted, s.work.Limit)
+		}
+		if s.work.Source == &s.own {
+			s.own.ring.Resize(depth)
+		}
+		s.config.Depth = depth
+		return nil
+	})
+}

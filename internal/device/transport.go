@@ -1,0 +1,57 @@
+package device
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Transport is the protocol engine of an adapter. Every method runs under the adapter's lock and
+// must not block, except Wait and Wake.
+type Transport interface {
+	// Ops returns what queue pairs of a type can post: nothing if the transport lacks the type.
+	Ops(service verbs.QPType) work.OpSet
+	// Attach starts serving a new queue pair.
+	Attach(qp *work.QP) Endpoint
+	// Hold resolves the path of an address handle, fills in its source, and keeps it cached until
+	// release is called.
+	Hold(path verbs.Path) (resolved verbs.Path, release func(), err error)
+
+	// Transmit sends a bounded amount, and Receive handles a bounded amount of input and the timers
+	// that are due. Each reports whether it did anything; if neither did, both are finished until
+	// an endpoint is kicked, input comes or the deadline passes.
+	Transmit(now clock.Instant) bool
+	Receive(now clock.Instant) bool
+	// Backlog reports whether Transmit has something to do.
+	Backlog() bool
+	// Deadline returns when the next timer is due.
+	Deadline() clock.Instant
+	// InFlight reports whether requests await an answer, so that a new one may as well wait for
+	// company instead of being sent by its poster.
+	InFlight() bool
+
+	// Wait blocks until input may have come, Wake is called or the deadline, unless zero, passes.
+	Wait(deadline time.Time)
+	// Wake ends the current Wait, or else the next one.
+	Wake()
+	// Close is the last call but for Wake. Every endpoint is closed by then.
+	Close() error
+}
+
+// Endpoint is a transport's side of a queue pair. It calls the queue pair's Flush after anything
+// that may have failed it. Every method runs under the adapter's lock.
+type Endpoint interface {
+	// Prepare is asked before a transition, while the queue pair still has its old state and
+	// attributes. It may fill in next. If it fails, nothing may have changed.
+	Prepare(to verbs.State, next *verbs.QPAttributes) error
+	// Kick says that the queue pair has new requests or a new state.
+	Kick()
+	// Join and Leave attach a UD queue pair to a multicast group, and detach it.
+	Join(group netip.Addr) error
+	Leave(group netip.Addr) error
+	// Close ends the service, without completions.
+	Close()
+}
