@@ -1,0 +1,112 @@
+package ibcm
+
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/roce/ibcm/mad"
+)
+
+// hopLimit becomes the TTL of a Linux peer's packets.
+const hopLimit = 64
+
+func (m *machine) connect(now time.Time, c *conn, params *connect.Params) error {
+	if err := c.expect(resolved); err != nil {
+		return err
+	}
+	room := mad.REQData
+	if c.space == connect.Datagram {
+		room = mad.SIDRREQData
+	}
+	if err := checkPrivateData(params.PrivateData, room-mad.IPHeaderSize); err != nil {
+		return err
+	}
+	header := mad.IPHeader{Source: c.route.Local, Dest: c.route.Remote.Addr()}
+	privateData := append(header.Append(nil), params.PrivateData...)
+	service := mad.Service(uint16(c.space), c.route.Remote.Port())
+	m.newTransaction(c)
+	if c.space == connect.Datagram {
+		m.ask(now, c, reqSent, &mad.SIDRREQ{RequestID: c.ids.Local, Service: service, PrivateData: privateData})
+		return nil
+	}
+
+	c.offer(params)
+	c.ackTimeout = defaultAckTimeout
+	if c.options.HasAckTimeout && c.options.AckTimeout != 0 {
+		c.ackTimeout = c.options.AckTimeout
+	}
+	m.ask(now, c, reqSent, &mad.REQ{
+		LocalID:               c.ids.Local,
+		Service:               service,
+		Offer:                 c.ours,
+		Transport:             mad.TransportRC,
+		RetryCount:            c.retryCount,
+		MTU:                   mad.CodeOf(c.route.MTU),
+		LocalResponseTimeout:  responseTimeout,
+		RemoteResponseTimeout: responseTimeout,
+		MaxRetries:            messageRetries,
+		LocalGID:              c.route.Local.Addr(),
+		RemoteGID:             c.route.Remote.Addr(),
+		TrafficClass:          c.options.TOS,
+		HopLimit:              hopLimit,
+		AckTimeout:            c.ackTimeout,
+		PrivateData:           privateData,
+	})
+	return nil
+}
+
+func (m *machine) newTransaction(c *conn) { c.tid = mad.TID(m.random())<<32 | mad.TID(c.ids.Local) }
+
+// handleMRA extends the wait for a peer whose application is slow. The retries go on, since they
+// are what recovers a lost REJ, and each draws another MRA for as long as the peer lives.
+func (m *machine) handleMRA(now time.Time, from origin, mra *mad.MRA) error {
+	c := m.find(from, mra.IDs)
+	if c == nil {
+		return errUnknown
+	}
+	if c.state == reqSent && mra.About == mad.AboutREQ || c.state == repSent && mra.About == mad.AboutREP {
+		if until := now.Add(min(mra.ServiceTimeout.Duration(), patience) + longestRetry); until.After(c.giveUp) {
+			c.giveUp = until
+		}
+	}
+	return nil
+}
+
+func (m *machine) handleREP(now time.Time, from origin, rep *mad.REP) error {
+	c := m.find(from, rep.IDs)
+	if c == nil || c.state > timeWait {
+		// The peer would otherwise hold its queue pair until all its retries are spent.
+		m.reply(from, &mad.REJ{IDs: rep.Swapped(), About: mad.AboutREP, Reason: uint16(connect.ReasonInvalidCommID)})
+		return errUnknown
+	}
+	switch c.state {
+	case reqSent:
+		c.ids.Remote, c.theirs = rep.Local, rep.Offer
+		m.enter(c, repReceived)
+		if m.endStale(now, c.peerQP()) {
+			m.emit(c, connect.Event{Type: connect.EventRejected, Reason: connect.ReasonStale})
+			m.refuse(now, c, connect.ReasonStale, nil)
+			return nil
+		}
+		m.peerQPs[c.peerQP()] = c
+		m.emit(c, connect.Event{Type: connect.EventResponse, Peer: c.peerParams(rep.PrivateData)})
+	case repReceived:
+		m.reply(from, &mad.MRA{IDs: c.ids, About: mad.AboutREP, ServiceTimeout: serviceTimeout})
+	case established, dreqSent:
+		m.reply(from, &mad.RTU{IDs: c.ids})
+	}
+	return nil
+}
+
+func (m *machine) establish(c *conn) error {
+	switch c.state {
+	case repReceived:
+		m.enter(c, established)
+		m.send(c, &mad.RTU{IDs: c.ids})
+	case repSent:
+		m.confirm(c)
+	default:
+		return c.expect(established)
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package ibcm
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/roce/ibcm/mad"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// maxConns bounds a device's IDs, with those that are closed but not yet forgotten.
+const maxConns = 1 << 18
+
+// Why a well-formed message is dropped.
+var (
+	errUnknown = errors.New("no such connection with that peer")
+	errFull    = errors.New("the backlog or the table of connections is full")
+)
+
+// machine is the connection manager of one device. It does no I/O and reads no clock: after each
+// call its driver sends what is in outbox, delivers events, and arranges to call handleTimeout at
+// deadline.
+type machine struct {
+	guid    verbs.GUID
+	addrs   []netip.Addr
+	random  func() uint32
+	resolve func(verbs.Path) (verbs.Path, verbs.MTU, error)
+
+	// conns holds every conn by its local ID, and the other tables hold some of them.
+	conns map[mad.CommID]*conn
+	ports map[port][]*conn
+	// requests finds the passive side by the peer's ID, which is all that a repeated or withdrawn
+	// request carries.
+	requests map[request]*conn
+	// peerQPs finds the live connection to a peer's queue pair. A second one means that the peer
+	// has forgotten the first.
+	peerQPs map[peerQP]*conn
+	// accepted finds a conn in repSent by its own queue pair.
+	accepted map[verbs.QPN]*conn
+	timers   timers
+
+	outbox []datagram
+	events []event
+}
+
+type request struct {
+	peer netip.Addr
+	id   mad.CommID
+}
+
+type peerQP struct {
+	peer netip.Addr
+	guid verbs.GUID
+	qpn  verbs.QPN
+}
+
+func (c *conn) peerQP() peerQP { return peerQP{c.peer(), c.theirs.GUID, c.theirs.QPN} }
+
+type datagram struct {
+	path verbs.Path
+	mad  []byte
+}
+
+// event is a [connect.Event] whose IDs the driver has yet to fill in.
+type event struct {
+	connect.Event
+	conn, listener *conn
+}
+
+func newMachine(config *Config, random func() uint32) *machine {
+	return &machine{
+		guid:     config.GUID,
+		addrs:    config.Addrs,
+		random:   random,
+		resolve:  config.Fabric.Resolve,
+		conns:    map[mad.CommID]*conn{},
+		ports:    map[port][]*conn{},
+		requests: map[request]*conn{},
+		peerQPs:  map[peerQP]*conn{},
+		accepted: map[verbs.QPN]*conn{},
+	}
+}
+
+func (m *machine) newConn(space connect.PortSpace) (*conn, error) {
+	if len(m.conns) >= maxConns {
+		return nil, &verbs.LimitError{Limit: "connection IDs", Requested: maxConns + 1, Max: maxConns}
+	}
+	c := &conn{space: space, ours: mad.Offer{GUID: m.guid, StartingPSN: verbs.PSN(m.random() >> 8)}}
+	for c.ids.Local == 0 || m.conns[c.ids.Local] != nil {
+		c.ids.Local = mad.CommID(m.random())
+	}
+	m.conns[c.ids.Local] = c
+	return c, nil
+}
+
+// enter moves c to a state, stops its timer, and takes it out of the tables that it no longer
+// belongs in.
+func (m *machine) enter(c *conn, next state) {
+	c.state, c.lastSent = next, nil
+	m.timers.stop(c)
+	remove(m.accepted, c.ours.QPN, c)
+	if next > established {
+		remove(m.peerQPs, c.peerQP(), c)
+	}
+	if next == finished {
+		remove(m.requests, request{c.peer(), c.ids.Remote}, c)
+		if c.closed {
+			delete(m.conns, c.ids.Local)
+		}
+	}
+}
+
+func remove[K comparable](table map[K]*conn, key K, c *conn) {
+	if table[key] == c {
+		delete(table, key)
+	}
+}
+
+func (m *machine) emit(c *conn, e connect.Event) {
+	if !c.closed {
+		m.events = append(m.events, event{Event: e, conn: c})
+	}
+}
+
+// send sends a message of c's transaction, and returns it as encoded.
+func (m *machine) send(c *conn, message mad.Message) []byte {
+	encoded := mad.Encode(c.tid, message)
+	m.outbox = append(m.outbox, datagram{c.path(), encoded})
+	return encoded
+}
+
+func (m *machine) resend(c *conn) { m.outbox = append(m.outbox, datagram{c.path(), c.lastSent}) }
+
+// origin is where a message came from.
+type origin struct {
+	// back is the path for an answer.
+	back verbs.Path
+	tid  mad.TID
+}
+
+func (o origin) peer() netip.Addr { return plain(o.back.Dest) }
+
+// reply answers a message without the help of a conn.
+func (m *machine) reply(to origin, message mad.Message) {
+	m.outbox = append(m.outbox, datagram{to.back, mad.Encode(to.tid, message)})
+}
+
+// handleMAD takes a datagram, which it may keep. The error says why it was dropped.
+func (m *machine) handleMAD(now time.Time, source, dest netip.Addr, datagram []byte) error {
+	tid, message, err := mad.Parse(datagram)
+	if err != nil {
+		return err
+	}
+	from := origin{verbs.Path{Source: dest, Dest: source}, tid}
+	switch message := message.(type) {
+	case *mad.REQ:
+		return m.handleREQ(now, from, message)
+	case *mad.MRA:
+		return m.handleMRA(now, from, message)
+	case *mad.REJ:
+		return m.handleREJ(now, from, message)
+	case *mad.REP:
+		return m.handleREP(now, from, message)
+	case *mad.RTU:
+		return m.handleRTU(from, message)
+	case *mad.DREQ:
+		return m.handleDREQ(now, from, message)
+	case *mad.DREP:
+		return m.handleDREP(now, from, message)
+	case *mad.SIDRREQ:
+		return m.handleSIDRREQ(from, message)
+	case *mad.SIDRREP:
+		return m.handleSIDRREP(from, message)
+	default:
+		return mad.ErrAttribute
+	}
+}
+
+// find returns the connection that a message names, if the message comes from its peer. Before the
+// REP, the peer's ID is not known and any will do.
+func (m *machine) find(from origin, ids mad.IDs) *conn {
+	c := m.conns[ids.Remote]
+	if c == nil || c.space != connect.Connected || c.state < reqSent || c.peer() != from.peer() {
+		return nil
+	}
+	if c.state != reqSent && c.ids.Remote != ids.Local {
+		return nil
+	}
+	return c
+}
+
+func checkPrivateData(data []byte, room int) error {
+	if len(data) > room {
+		return &verbs.LimitError{Limit: "bytes of private data", Requested: len(data), Max: room}
+	}
+	return nil
+}

@@ -1,0 +1,240 @@
+package ibcm
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/roce/ibcm/mad"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// inboxDepth bounds the arrivals that wait for the manager's goroutine. More are dropped, and their
+// senders try again.
+const inboxDepth = 1 << 14
+
+// Fabric is the device beneath a manager. Its methods may take the device's lock.
+type Fabric interface {
+	// Resolve fills in path's source, and returns the largest MTU that fits the path.
+	Resolve(path verbs.Path) (verbs.Path, verbs.MTU, error)
+	// SendMAD sends a management datagram from queue pair 1 to queue pair 1. It leaves mad as it is.
+	SendMAD(path verbs.Path, mad []byte) error
+}
+
+// Config describes a manager's device. Every field is needed.
+type Config struct {
+	GUID   verbs.GUID
+	Addrs  []netip.Addr
+	Logger *slog.Logger
+	Fabric Fabric
+}
+
+// Manager drives the machine. Calls on its IDs run the machine and send on the caller's goroutine.
+// Its own goroutine takes arrivals and timeouts, and calls the handlers.
+//
+// The lock order is mu, then the device's lock, then inboxMu.
+type Manager struct {
+	fabric Fabric
+	logger *slog.Logger
+	// wake tells the goroutine to look again, and stopped that it has ended.
+	wake, stopped chan struct{}
+
+	mu      sync.Mutex
+	machine *machine
+	// alarm is the deadline that the goroutine knows of.
+	alarm  time.Time
+	closed bool
+
+	inboxMu sync.Mutex
+	inbox   []arrival
+}
+
+// arrival is a management datagram or, without one, the first packet to reach qpn.
+type arrival struct {
+	source, dest netip.Addr
+	mad          []byte
+	qpn          verbs.QPN
+}
+
+// New starts a manager.
+func New(config Config) *Manager {
+	m := &Manager{
+		fabric:  config.Fabric,
+		logger:  config.Logger,
+		wake:    make(chan struct{}, 1),
+		stopped: make(chan struct{}),
+		machine: newMachine(&config, secureRandom),
+	}
+	go m.run()
+	return m
+}
+
+func secureRandom() uint32 {
+	var b [4]byte
+	rand.Read(b[:])
+	return binary.BigEndian.Uint32(b[:])
+}
+
+// HandleMAD takes the payload of a datagram for queue pair 1. It copies it and never blocks, so the
+// device may hold its lock.
+func (m *Manager) HandleMAD(source, dest netip.Addr, datagram []byte) {
+	if len(datagram) > 0 {
+		m.enqueue(arrival{source: source, dest: dest, mad: slices.Clone(datagram[:min(len(datagram), mad.Size)])})
+	}
+}
+
+// Established takes the news that a queue pair has got its first packet, which stands in for a lost
+// RTU. Like HandleMAD it never blocks.
+func (m *Manager) Established(qpn verbs.QPN) { m.enqueue(arrival{qpn: qpn}) }
+
+func (m *Manager) enqueue(a arrival) {
+	m.inboxMu.Lock()
+	if len(m.inbox) < inboxDepth {
+		m.inbox = append(m.inbox, a)
+	}
+	m.inboxMu.Unlock()
+	m.signal()
+}
+
+func (m *Manager) signal() {
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+// NewID implements [connect.Manager].
+func (m *Manager) NewID(space connect.PortSpace, handler connect.Handler) (connect.ID, error) {
+	if space != connect.Connected && space != connect.Datagram {
+		return nil, fmt.Errorf("port space %#04x: %w", uint16(space), errors.ErrUnsupported)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return nil, verbs.ErrClosed
+	}
+	c, err := m.machine.newConn(space)
+	if err != nil {
+		return nil, err
+	}
+	c.user = &id{m, c, handler}
+	return c.user, nil
+}
+
+// Close implements [connect.Manager]. The fabric must work until it returns.
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	if !m.closed {
+		m.closed = true
+		m.machine.shutdown(time.Now())
+		m.transmit()
+	}
+	m.mu.Unlock()
+	m.signal()
+	<-m.stopped
+	return nil
+}
+
+func (m *Manager) run() {
+	defer close(m.stopped)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		events, deadline, closed := m.step()
+		for i := range events {
+			m.deliver(&events[i])
+		}
+		if closed {
+			return
+		}
+		if deadline.IsZero() {
+			timer.Stop()
+		} else {
+			timer.Reset(time.Until(deadline))
+		}
+		select {
+		case <-m.wake:
+		case <-timer.C:
+		}
+	}
+}
+
+// step gives the machine what has arrived and what is due.
+func (m *Manager) step() (events []event, deadline time.Time, closed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.inboxMu.Lock()
+	arrivals := m.inbox
+	m.inbox = nil
+	m.inboxMu.Unlock()
+
+	if !m.closed {
+		now := time.Now()
+		for _, a := range arrivals {
+			if a.mad == nil {
+				m.machine.handleData(a.qpn)
+			} else if err := m.machine.handleMAD(now, a.source, a.dest, a.mad); err != nil {
+				m.logger.Debug("dropped a CM message", "from", a.source, "reason", err)
+			}
+		}
+		m.machine.handleTimeout(now)
+		m.transmit()
+	}
+	events, m.machine.events = m.machine.events, nil
+	m.alarm = m.machine.deadline()
+	return events, m.alarm, m.closed
+}
+
+// transmit sends the machine's output, in order. A failure counts as a loss. The caller holds mu.
+func (m *Manager) transmit() {
+	for _, d := range m.machine.outbox {
+		if err := m.fabric.SendMAD(d.path, d.mad); err != nil {
+			m.logger.Debug("could not send a CM message", "to", d.path.Dest, "reason", err)
+		}
+	}
+	m.machine.outbox = nil
+}
+
+// settle follows a call of the machine from outside step. The caller holds mu.
+func (m *Manager) settle() {
+	m.transmit()
+	deadline := m.machine.deadline()
+	if len(m.machine.events) > 0 || !deadline.IsZero() && (m.alarm.IsZero() || deadline.Before(m.alarm)) {
+		m.signal()
+	}
+}
+
+func (m *Manager) deliver(e *event) {
+	if handler := m.address(e); handler != nil {
+		handler(e.Event)
+	}
+}
+
+// address fills in the event's IDs and returns its handler, or nil if nobody is left to take it.
+func (m *Manager) address(e *event) connect.Handler {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c := e.conn
+	switch {
+	case e.listener == nil:
+	case !e.listener.closed:
+		c.user = &id{m, c, e.listener.user.handler}
+		e.Listener = e.listener.user
+	case !m.closed:
+		m.machine.close(time.Now(), c)
+		m.settle()
+	}
+	if c.closed || c.user == nil {
+		return nil
+	}
+	e.ID = c.user
+	m.logger.Debug("CM event", "type", e.Type, "local", c.route.Local, "remote", c.route.Remote)
+	return c.user.handler
+}

@@ -1,0 +1,125 @@
+package ibcm
+
+import (
+	"container/heap"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/roce/ibcm/mad"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// What we announce, all as Linux does.
+const (
+	responseTimeout   verbs.AckTimeout = 20 // 4.3 s
+	serviceTimeout    verbs.AckTimeout = 24 // 69 s
+	defaultAckTimeout verbs.AckTimeout = 17 // 537 ms
+	messageRetries                     = 15
+)
+
+const firstRetry = 100 * time.Millisecond
+
+var (
+	longestRetry = responseTimeout.Duration()
+	patience     = (messageRetries + 1) * longestRetry
+	timeWaitSpan = defaultAckTimeout.Duration()
+	// answeredSpan outlasts the peer's wait before its next retry.
+	answeredSpan = longestRetry * 3 / 2
+)
+
+// ask enters a state that waits for the answer to message, and repeats it meanwhile.
+func (m *machine) ask(now time.Time, c *conn, next state, message mad.Message) {
+	m.enter(c, next)
+	c.lastSent = m.send(c, message)
+	c.interval, c.giveUp = firstRetry, now.Add(patience)
+	m.scheduleRetry(now, c)
+}
+
+func (m *machine) scheduleRetry(now time.Time, c *conn) {
+	// Jitter spreads out the retries of a burst that overflowed a socket buffer.
+	jitter := c.interval * time.Duration(m.random()%1024) / 2048
+	m.timers.start(c, now.Add(min(c.interval-jitter, c.giveUp.Sub(now))))
+}
+
+// linger enters a state that ends by itself.
+func (m *machine) linger(now time.Time, c *conn, next state) {
+	m.enter(c, next)
+	span := timeWaitSpan
+	if next == answered {
+		span = answeredSpan
+	}
+	m.timers.start(c, now.Add(span))
+}
+
+// deadline returns when handleTimeout is next due, or the zero time.
+func (m *machine) deadline() time.Time {
+	if len(m.timers) == 0 {
+		return time.Time{}
+	}
+	return m.timers[0].timer.due
+}
+
+func (m *machine) handleTimeout(now time.Time) {
+	for len(m.timers) > 0 && !m.deadline().After(now) {
+		switch c := m.timers[0]; {
+		case c.state == timeWait:
+			m.emit(c, connect.Event{Type: connect.EventTimeWaitExit})
+			m.enter(c, finished)
+		case c.state == answered:
+			m.enter(c, finished)
+		case now.Before(c.giveUp):
+			m.resend(c)
+			c.interval = min(2*c.interval, longestRetry)
+			m.scheduleRetry(now, c)
+		case c.state == dreqSent:
+			m.disconnected(now, c, connect.ErrTimeout)
+		default:
+			m.emit(c, connect.Event{Type: connect.EventUnreachable, Err: connect.ErrTimeout})
+			m.refuse(now, c, connect.ReasonTimeout, nil)
+		}
+	}
+}
+
+// timer is a conn's place in timers.
+type timer struct {
+	due     time.Time
+	index   int
+	running bool
+}
+
+// timers is a heap of the conns that wait for something, the earliest first.
+type timers []*conn
+
+func (t *timers) start(c *conn, due time.Time) {
+	t.stop(c)
+	c.timer.due = due
+	heap.Push(t, c)
+}
+
+func (t *timers) stop(c *conn) {
+	if c.timer.running {
+		heap.Remove(t, c.timer.index)
+	}
+}
+
+func (t timers) Len() int           { return len(t) }
+func (t timers) Less(i, j int) bool { return t[i].timer.due.Before(t[j].timer.due) }
+
+func (t timers) Swap(i, j int) {
+	t[i], t[j] = t[j], t[i]
+	t[i].timer.index, t[j].timer.index = i, j
+}
+
+func (t *timers) Push(item any) {
+	c := item.(*conn)
+	c.timer.index, c.timer.running = len(*t), true
+	*t = append(*t, c)
+}
+
+func (t *timers) Pop() any {
+	last := len(*t) - 1
+	c := (*t)[last]
+	(*t)[last], *t = nil, (*t)[:last]
+	c.timer.running = false
+	return c
+}
