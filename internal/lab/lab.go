@@ -34,6 +34,9 @@ var (
 	GuestIPv6 = netip.MustParseAddr("fd91::2")
 )
 
+// GuestControl is the guest's address on a second link, which is neither impaired nor captured.
+var GuestControl = netip.MustParseAddr("169.254.91.2")
+
 // Family is the link's two addresses in one IP version.
 type Family struct {
 	Name        string

@@ -3,7 +3,6 @@
 package lab
 
 import (
-	"errors"
 	"fmt"
 	"net/rpc"
 	"os"
@@ -43,13 +42,16 @@ type SignalArgs struct {
 
 // Start starts a command in a process group of its own.
 func (l *Launcher) Start(args StartArgs, pid *int) error {
-	stdout, err1 := os.OpenFile(args.Stdout, os.O_WRONLY|os.O_APPEND, 0)
-	defer stdout.Close()
-	stderr, err2 := os.OpenFile(args.Stderr, os.O_WRONLY|os.O_APPEND, 0)
-	defer stderr.Close()
-	if err := errors.Join(err1, err2); err != nil {
+	stdout, err := os.OpenFile(args.Stdout, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
 		return err
 	}
+	defer stdout.Close()
+	stderr, err := os.OpenFile(args.Stderr, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	defer stderr.Close()
 	cmd := exec.Command(args.Argv[0], args.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = args.Dir, args.Env, stdout, stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
