@@ -42,6 +42,9 @@ type Params struct {
 	Source netip.Addr
 	// TOS is the IP type of service. The dialer's holds for both sides.
 	TOS uint8
+	// MTU is the path MTU, on RoCE. The default is the largest that the route carries. The
+	// dialer's holds for both sides.
+	MTU verbs.MTU
 }
 
 // offer checks p and fills in the defaults.
@@ -75,6 +78,7 @@ func (p *Params) offer(qp verbs.QP) (connect.Params, error) {
 func (p *Params) options(tos uint8) connect.Options {
 	return connect.Options{
 		TOS:           tos,
+		MTU:           p.MTU,
 		AckTimeout:    p.Timeout,
 		HasAckTimeout: p.Timeout != 0,
 		MinRNRTimer:   cmp.Or(p.MinRNRTimer, defaultRNRTimer),

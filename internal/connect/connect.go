@@ -111,6 +111,8 @@ type Options struct {
 	AckTimeout    verbs.AckTimeout
 	HasAckTimeout bool
 	MinRNRTimer   verbs.RNRTimer
+	// MTU, unless zero, is the path MTU that a request asks for, in place of the route's largest.
+	MTU verbs.MTU
 	// ReuseAddr lets IDs that all set it share a port, until one listens.
 	ReuseAddr bool
 	// AFOnly keeps an ID that is bound to :: from IPv4.

@@ -1,10 +1,12 @@
 package ibcm
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/roce/ibcm/mad"
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 // hopLimit becomes the TTL of a Linux peer's packets.
@@ -30,6 +32,9 @@ func (m *machine) connect(now time.Time, c *conn, params *connect.Params) error 
 		return nil
 	}
 
+	if err := c.lowerMTU(); err != nil {
+		return err
+	}
 	c.offer(params)
 	c.ackTimeout = defaultAckTimeout
 	if c.options.HasAckTimeout && c.options.AckTimeout != 0 {
@@ -52,6 +57,21 @@ func (m *machine) connect(now time.Time, c *conn, params *connect.Params) error 
 		AckTimeout:            c.ackTimeout,
 		PrivateData:           privateData,
 	})
+	return nil
+}
+
+// lowerMTU puts the MTU of the options, if any, in place of the route's.
+func (c *conn) lowerMTU() error {
+	switch mtu := c.options.MTU; {
+	case mtu == 0:
+	case !mtu.Valid():
+		return fmt.Errorf("%w: the MTU must be 256, 512, 1024, 2048 or 4096, not %d", verbs.ErrInvalid, mtu)
+	case mtu > c.route.MTU:
+		return fmt.Errorf("%w: MTU %d is too large for the path, which carries %d: lower it, or raise the interface's",
+			verbs.ErrInvalid, mtu, c.route.MTU)
+	default:
+		c.route.MTU = mtu
+	}
 	return nil
 }
 
