@@ -57,3 +57,11 @@ type Arrival struct {
 	ID      uint16
 	IDKnown bool
 }
+
+// Sooner returns the earlier of two deadlines, of which the zero time means never.
+func Sooner(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

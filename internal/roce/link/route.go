@@ -1,6 +1,7 @@
 package link
 
 import (
+	"net/netip"
 	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/verbs"
@@ -19,6 +20,7 @@ type Route struct {
 	changes *atomic.Uint64
 	seen    uint64
 	err     error
+	holds   int
 }
 
 // Handle is a link's own part of a route, such as a socket address or a connected socket.
@@ -40,9 +42,15 @@ func (r *Route) Err() error { return r.err }
 // Stale reports whether the path must be resolved again.
 func (r *Route) Stale() bool { return r.err != nil || r.changes != nil && r.changes.Load() != r.seen }
 
-// Release ends the use of the route.
+// Hold keeps the route usable until one more Release, for a packet that is sent later.
+func (r *Route) Hold() { r.holds++ }
+
+// Release ends one use of the route. Call it once for Resolve and once for each Hold.
 func (r *Route) Release() {
-	if r.Handle != nil {
+	if r.holds--; r.holds == -1 && r.Handle != nil {
 		r.Handle.Release()
 	}
 }
+
+// From returns the address and port that packets leave from.
+func (r *Route) From() netip.AddrPort { return netip.AddrPortFrom(r.Path.Source, r.SourcePort) }

@@ -1,0 +1,76 @@
+package icrc
+
+import (
+	"encoding/binary"
+	"net/netip"
+)
+
+const (
+	ipv4Size = 20
+	ipv6Size = 40
+	udpSize  = 8
+
+	port         = 4791
+	protocolUDP  = 17
+	dontFragment = 0x40
+	hopLimit     = 64
+)
+
+// AppendIPHeader appends the 20-byte IPv4 or 40-byte IPv6 header of a UDP datagram that carries
+// udpPayloadLen bytes. IPv6 ignores id.
+func AppendIPHeader(b []byte, source, dest netip.Addr, trafficClass uint8, id uint16, udpPayloadLen int) []byte {
+	if !dest.Is4() {
+		b = binary.BigEndian.AppendUint32(b, 6<<28|uint32(trafficClass)<<20)
+		b = binary.BigEndian.AppendUint16(b, uint16(udpSize+udpPayloadLen))
+		b = append(b, protocolUDP, hopLimit)
+		return appendAddrs(b, source, dest)
+	}
+	start := len(b)
+	b = append(b, 0x45, trafficClass)
+	b = binary.BigEndian.AppendUint16(b, uint16(ipv4Size+udpSize+udpPayloadLen))
+	b = binary.BigEndian.AppendUint16(b, id)
+	b = append(b, dontFragment, 0, hopLimit, protocolUDP, 0, 0)
+	b = appendAddrs(b, source, dest)
+	binary.BigEndian.PutUint16(b[start+10:], checksum(0, b[start:]))
+	return b
+}
+
+// AppendDatagram appends the whole IP datagram that carries packet. As is RoCEv2's custom, the UDP
+// checksum is zero over IPv4; over IPv6 decoders would take that for an error.
+func AppendDatagram(b []byte, source netip.AddrPort, dest netip.Addr, trafficClass uint8, id uint16, packet []byte) []byte {
+	b = AppendIPHeader(b, source.Addr(), dest, trafficClass, id, len(packet))
+	udp, length := len(b), uint16(udpSize+len(packet))
+	b = binary.BigEndian.AppendUint16(b, source.Port())
+	b = binary.BigEndian.AppendUint16(b, port)
+	b = binary.BigEndian.AppendUint16(b, length)
+	b = append(append(b, 0, 0), packet...)
+	if !dest.Is4() {
+		// The two addresses, which the pseudo-header repeats, stand right before the UDP header.
+		sum := checksum(protocolUDP+uint32(length), b[udp-32:])
+		if sum == 0 {
+			sum = 0xFFFF
+		}
+		binary.BigEndian.PutUint16(b[udp+6:], sum)
+	}
+	return b
+}
+
+func appendAddrs(b []byte, source, dest netip.Addr) []byte {
+	from, to, skip := source.As16(), dest.As16(), 0
+	if dest.Is4() {
+		skip = 12
+	}
+	return append(append(b, from[skip:]...), to[skip:]...)
+}
+
+// checksum returns the Internet checksum (RFC 1071) of b, with sum added.
+func checksum(sum uint32, b []byte) uint16 {
+	for ; len(b) >= 2; b = b[2:] {
+		sum += uint32(binary.BigEndian.Uint16(b))
+	}
+	if len(b) == 1 {
+		sum += uint32(b[0]) << 8
+	}
+	sum = sum>>16 + sum&0xFFFF
+	return ^uint16(sum>>16 + sum)
+}

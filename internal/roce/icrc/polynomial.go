@@ -1,0 +1,103 @@
+package icrc
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// A CRC register is a polynomial modulo the CRC's own, P, with x⁰ in its top bit. Feeding it a byte
+// adds the byte to its low bits and multiplies by x⁸.
+const (
+	one      uint32 = 1 << 31
+	xInverse uint32 = crc32.IEEE<<1&(1<<32-1) | 1
+)
+
+var (
+	// byteAt[n][b] is what the byte b, followed by n more bytes, adds to the register.
+	byteAt [ipv6LengthBack][256]uint32
+	// forward moves a change of the register over the bytes that follow it, and backward undoes that.
+	forward, backward powers
+)
+
+func init() {
+	for b := range 256 {
+		state := uint32(b)
+		for n := range byteAt {
+			for range 8 {
+				state = state>>1 ^ crc32.IEEE&-(state&1)
+			}
+			byteAt[n][b] = state
+		}
+	}
+	x8Inverse := one
+	for range 8 {
+		x8Inverse = multiply(x8Inverse, xInverse)
+	}
+	forward.fill(one >> 8)
+	backward.fill(x8Inverse)
+}
+
+// field returns what a big-endian field that starts back bytes before the end adds to the register.
+func field(value uint16, back int) uint32 {
+	return byteAt[back-1][byte(value>>8)] ^ byteAt[back-2][byte(value)]
+}
+
+// word is like field for four bytes, read little-endian.
+func word(w uint32, back int) uint32 {
+	return byteAt[back-1][byte(w)] ^ byteAt[back-2][byte(w>>8)] ^ byteAt[back-3][byte(w>>16)] ^ byteAt[back-4][w>>24]
+}
+
+// updateByTable feeds b to the register. It suits a few bytes, and does not make b escape.
+func updateByTable(state uint32, b []byte) uint32 {
+	for ; len(b) >= 4; b = b[4:] {
+		state = word(state^binary.LittleEndian.Uint32(b), 4)
+	}
+	for _, c := range b {
+		state = state>>8 ^ byteAt[0][byte(state)^c]
+	}
+	return state
+}
+
+// multiply returns a·b mod P. Integer products of every fourth bit leave room for their carries.
+func multiply(a, b uint32) uint32 {
+	const m0, m1, m2, m3 = 0x1111111111111111, 0x2222222222222222, 0x4444444444444444, 0x8888888888888888
+	a0, a1, a2, a3 := uint64(a)&m0, uint64(a)&m1, uint64(a)&m2, uint64(a)&m3
+	b0, b1, b2, b3 := uint64(b)&m0, uint64(b)&m1, uint64(b)&m2, uint64(b)&m3
+	product := (a0*b0^a1*b3^a2*b2^a3*b1)&m0 |
+		(a0*b1^a1*b0^a2*b3^a3*b2)&m1 |
+		(a0*b2^a1*b1^a2*b0^a3*b3)&m2 |
+		(a0*b3^a1*b2^a2*b1^a3*b0)&m3
+	return word(uint32(product<<1), 4) ^ uint32(product>>31)
+}
+
+// powers holds the powers of one polynomial, as many as the longest valid packet has bytes.
+type powers [4096 + 128]uint32
+
+func (p *powers) fill(base uint32) {
+	p[0] = one
+	for n := 1; n < len(p); n++ {
+		p[n] = multiply(p[n-1], base)
+	}
+}
+
+// shift multiplies state by the nth power.
+func (p *powers) shift(state uint32, n int) uint32 {
+	for last := len(p) - 1; n > last; n -= last {
+		state = multiply(state, p[last])
+	}
+	return multiply(state, p[n])
+}
+
+// updatePortable feeds b to the register.
+func updatePortable(state uint32, b []byte) uint32 {
+	if len(b) < 64 {
+		return updateByTable(state, b)
+	}
+	return ^crc32.Update(^state, crc32.IEEETable, b)
+}
+
+// updateCopyPortable copies src to dst, which is as long, and feeds the copy to the register.
+func updateCopyPortable(state uint32, dst, src []byte) uint32 {
+	copy(dst, src)
+	return updatePortable(state, dst)
+}

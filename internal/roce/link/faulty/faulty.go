@@ -1,0 +1,123 @@
+// Package faulty injects faults into the packets that a link sends. The simulated network shares
+// its parts: [Dice] that decide, and a [Line] that delays.
+package faulty
+
+import (
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/stats"
+)
+
+type faultyLink struct {
+	link.Link
+	dice     *Dice
+	counters *stats.Device
+
+	line     Line[*link.Route]
+	out      []link.Packet
+	released []*Held[*link.Route] // those of out that came from line
+
+	mu  sync.Mutex // guards writes to due, and its reading in Wait
+	due time.Time
+}
+
+// Wrap returns a link that applies config, which must be valid, to the packets written. Packets
+// that were held back leave during a later Write or Read, or at Close.
+func Wrap(below link.Link, config faults.Config, counters *stats.Device) link.Link {
+	if !config.Active() {
+		return below
+	}
+	return &faultyLink{Link: below, dice: NewDice(config, 0), counters: counters}
+}
+
+func (l *faultyLink) Write(packets []link.Packet) {
+	now := time.Now()
+	l.release(now)
+	for _, packet := range packets {
+		fate := l.dice.Roll(l.counters)
+		if fate.Lost {
+			continue
+		}
+		// The duplicate is copied first, so that a corruption damages just one packet.
+		if fate.Duplicated {
+			l.hold(packet, now.Add(fate.Delay), fate.Reordered)
+		}
+		fate.Corrupt(packet.Data)
+		if fate.Delay > 0 || fate.Reordered {
+			l.hold(packet, now.Add(fate.Delay), fate.Reordered)
+			continue
+		}
+		l.out = append(l.out, packet)
+		if !l.line.Empty() {
+			l.line.Pass(now)
+			l.release(now)
+		}
+	}
+	l.flush()
+}
+
+func (l *faultyLink) hold(packet link.Packet, due time.Time, reordered bool) {
+	if _, ok := l.line.Add(packet.Route, packet.Data, due, reordered); ok {
+		packet.Route.Hold()
+	} else {
+		l.counters.Add(stats.LinkDrops, 1)
+	}
+}
+
+// release queues the held packets that are due.
+func (l *faultyLink) release(now time.Time) {
+	for h := l.line.Pop(now); h != nil; h = l.line.Pop(now) {
+		l.out = append(l.out, link.Packet{Route: h.Label, Data: h.Data})
+		l.released = append(l.released, h)
+	}
+}
+
+// flush sends what is queued, and tells Wait when the next held packet is due.
+func (l *faultyLink) flush() {
+	if len(l.out) > 0 {
+		l.Link.Write(l.out)
+	}
+	for _, h := range l.released {
+		h.Label.Release()
+		l.line.Recycle(h)
+	}
+	l.out, l.released = l.out[:0], l.released[:0]
+
+	was, due := l.due, l.line.Next()
+	if due.Equal(was) {
+		return
+	}
+	l.mu.Lock()
+	l.due = due
+	l.mu.Unlock()
+	if !link.Sooner(was, due).Equal(was) {
+		l.Wake()
+	}
+}
+
+func (l *faultyLink) Read() []link.Arrival {
+	if !l.line.Empty() {
+		l.release(time.Now())
+		l.flush()
+	}
+	return l.Link.Read()
+}
+
+func (l *faultyLink) Wait(deadline time.Time) {
+	l.mu.Lock()
+	deadline = link.Sooner(deadline, l.due)
+	l.mu.Unlock()
+	l.Link.Wait(deadline)
+}
+
+// Close sends held packets early: on a slow network they would outlive their sender.
+func (l *faultyLink) Close() error {
+	for !l.line.Empty() {
+		l.release(l.line.Next())
+	}
+	l.flush()
+	return l.Link.Close()
+}

@@ -1,0 +1,146 @@
+// Package local delivers the packets that a device sends to itself, in memory.
+package local
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/roce/link/inbox"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	queueBytes = 4 << 20
+	mtu        = 65536
+)
+
+type localLink struct {
+	link.Link
+	addrs, aliases []netip.Addr
+	counters       *stats.Device
+
+	groups map[netip.Addr]bool
+	queue  inbox.Queue
+	merged []link.Arrival
+}
+
+// inMemory is the handle of a route that the link below knows nothing of.
+type inMemory struct{}
+
+func (inMemory) Release() {}
+
+// Wrap returns a link on which packets to addrs, the addresses of below, and to aliases never reach
+// below. An alias exists only inside the device. With a nil below there is no network at all.
+func Wrap(below link.Link, addrs, aliases []netip.Addr, counters *stats.Device) link.Link {
+	if below == nil {
+		below, addrs, aliases = unplugged{inbox.NewBell()}, nil, slices.Concat(addrs, aliases)
+	}
+	return &localLink{
+		Link: below, addrs: addrs, aliases: aliases, counters: counters,
+		groups: map[netip.Addr]bool{}, queue: inbox.Queue{Limit: queueBytes},
+	}
+}
+
+func (l *localLink) Resolve(path verbs.Path) (*link.Route, error) {
+	if path.Source.Is4() != path.Dest.Is4() {
+		return nil, fmt.Errorf("no route from %v to %v: one is IPv4 and the other IPv6: %w", path.Source, path.Dest, syscall.ENETUNREACH)
+	}
+	alias := slices.Contains(l.aliases, path.Source)
+	switch {
+	case l.owns(path.Dest), alias && path.Dest.IsMulticast():
+	case alias:
+		return nil, fmt.Errorf("no route from %v to %v: the device is local-only at that address; open it on an address of the network: %w",
+			path.Source, path.Dest, syscall.ENETUNREACH)
+	default:
+		route, err := l.Link.Resolve(path)
+		// Linux routes no IPv6 multicast over lo, but the device's own members can still be reached.
+		if !errors.Is(err, syscall.ENETUNREACH) || !path.Dest.IsMulticast() || !path.Source.IsLoopback() {
+			return route, err
+		}
+	}
+	return &link.Route{Path: path, SourcePort: link.Port, MTU: mtu, Handle: inMemory{}}, nil
+}
+
+// owns reports whether addr is the device's. An address without a zone matches one in any zone.
+func (l *localLink) owns(addr netip.Addr) bool {
+	same := func(own netip.Addr) bool { return own == addr || own.WithZone("") == addr }
+	return slices.ContainsFunc(l.addrs, same) || slices.ContainsFunc(l.aliases, same)
+}
+
+func (l *localLink) Write(packets []link.Packet) {
+	foreign, delivered := packets[:0], false
+	for _, packet := range packets {
+		route := packet.Route
+		_, own := route.Handle.(inMemory)
+		deliver := own
+		if route.Path.Dest.IsMulticast() {
+			deliver = l.groups[route.Path.Dest]
+		}
+		if deliver {
+			delivered = true
+			if !l.queue.Put(link.Arrival{Source: route.From(), Dest: route.Path.Dest, Data: packet.Data, IDKnown: true}) {
+				l.counters.Add(stats.LinkDrops, 1)
+			}
+		}
+		if !own {
+			foreign = append(foreign, packet)
+		}
+	}
+	if len(foreign) > 0 {
+		l.Link.Write(foreign)
+	}
+	if delivered {
+		l.Wake()
+	}
+}
+
+func (l *localLink) Read() []link.Arrival {
+	own, foreign := l.queue.Take(), l.Link.Read()
+	if !l.queue.Empty() {
+		l.Wake()
+	}
+	switch {
+	case len(own) == 0:
+		return foreign
+	case len(foreign) == 0:
+		return own
+	}
+	l.merged = append(append(l.merged[:0], own...), foreign...)
+	return l.merged
+}
+
+func (l *localLink) Join(group netip.Addr) error {
+	networked := slices.ContainsFunc(l.addrs, func(addr netip.Addr) bool { return addr.Is4() == group.Is4() })
+	if networked {
+		if err := l.Link.Join(group); err != nil {
+			return err
+		}
+	}
+	l.groups[group] = true
+	return nil
+}
+
+func (l *localLink) Leave(group netip.Addr) {
+	delete(l.groups, group)
+	l.Link.Leave(group)
+}
+
+func (l *localLink) Capacity() int { return min(queueBytes, l.Link.Capacity()) }
+
+// unplugged stands in for the network of a device that has none.
+type unplugged struct{ *inbox.Bell }
+
+func (unplugged) Resolve(path verbs.Path) (*link.Route, error) {
+	return nil, fmt.Errorf("no route from %v, which is not an address of this local-only device: %w", path.Source, syscall.ENETUNREACH)
+}
+func (unplugged) Write([]link.Packet)   {}
+func (unplugged) Read() []link.Arrival  { return nil }
+func (unplugged) Join(netip.Addr) error { return nil }
+func (unplugged) Leave(netip.Addr)      {}
+func (unplugged) Capacity() int         { return queueBytes }
+func (unplugged) Close() error          { return nil }

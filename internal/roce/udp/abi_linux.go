@@ -1,0 +1,115 @@
+package udp
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// mmsghdr is one message of sendmmsg or recvmmsg.
+type mmsghdr struct {
+	unix.Msghdr
+	length uint32
+}
+
+// transfer calls sendmmsg or recvmmsg. The socket cannot block, so the scheduler need not hear of it.
+func transfer(call uintptr, fd int, messages []mmsghdr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
+
+// scope returns the index of the interface that a link-local address lies on: that of its zone, or
+// else that of near. Other addresses have none.
+func scope(addr, near netip.Addr) (uint32, error) {
+	if addr.Is4() || !addr.IsLinkLocalUnicast() && !addr.IsLinkLocalMulticast() && !addr.IsInterfaceLocalMulticast() {
+		return 0, nil
+	}
+	if addr.Zone() != "" {
+		near = addr
+	}
+	on, err := interfaceOf(near)
+	if err != nil {
+		return 0, err
+	}
+	return uint32(on.Index), nil
+}
+
+func sockaddr(addr netip.Addr, port uint16, near netip.Addr) (unix.Sockaddr, error) {
+	if addr.Is4() {
+		return &unix.SockaddrInet4{Addr: addr.As4(), Port: int(port)}, nil
+	}
+	zone, err := scope(addr, near)
+	return &unix.SockaddrInet6{Addr: addr.As16(), Port: int(port), ZoneId: zone}, err
+}
+
+// rawAddr is a sockaddr_in or a sockaddr_in6.
+type rawAddr [unix.SizeofSockaddrInet6]byte
+
+// destination returns the socket address of the path's far end.
+func destination(path verbs.Path) (rawAddr, error) {
+	var raw rawAddr
+	binary.BigEndian.PutUint16(raw[2:], link.Port)
+	if path.Dest.Is4() {
+		binary.NativeEndian.PutUint16(raw[:], unix.AF_INET)
+		*(*[4]byte)(raw[4:]) = path.Dest.As4()
+		return raw, nil
+	}
+	binary.NativeEndian.PutUint16(raw[:], unix.AF_INET6)
+	*(*[16]byte)(raw[8:]) = path.Dest.As16()
+	zone, err := scope(path.Dest, path.Source)
+	binary.NativeEndian.PutUint32(raw[24:], zone)
+	return raw, err
+}
+
+func (raw *rawAddr) addrPort() netip.AddrPort {
+	port := binary.BigEndian.Uint16(raw[2:])
+	if binary.NativeEndian.Uint16(raw[:]) == unix.AF_INET {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(raw[4:])), port)
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(raw[8:])), port)
+}
+
+// control is a control message whose value has at most four bytes. Go pads it as CMSG_SPACE does.
+type control struct {
+	unix.Cmsghdr
+	value [4]byte
+}
+
+const controlSize = int(unsafe.Sizeof(control{}))
+
+func (c *control) set(level, kind int32, size int) {
+	c.Level, c.Type = level, kind
+	c.SetLen(unix.CmsgLen(size))
+}
+
+func (c *control) setSegmentSize(size int) {
+	c.set(unix.IPPROTO_UDP, unix.UDP_SEGMENT, 2)
+	binary.NativeEndian.PutUint16(c.value[:], uint16(size))
+}
+
+func (c *control) setTrafficClass(path verbs.Path) {
+	if path.Dest.Is4() {
+		c.set(unix.IPPROTO_IP, unix.IP_TOS, 4)
+	} else {
+		c.set(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, 4)
+	}
+	binary.NativeEndian.PutUint32(c.value[:], uint32(path.TrafficClass))
+}
+
+// trafficClassControl returns the control data for the packets of a path, in package net's form.
+func trafficClassControl(path verbs.Path) []byte {
+	if path.TrafficClass == 0 {
+		return nil
+	}
+	c := new(control)
+	c.setTrafficClass(path)
+	return unsafe.Slice((*byte)(unsafe.Pointer(c)), controlSize)
+}

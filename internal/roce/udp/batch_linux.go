@@ -1,0 +1,239 @@
+package udp
+
+import (
+	"errors"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/poll"
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// maxConnected bounds the descriptors spent on connected sockets. Further paths do without.
+const maxConnected = 64
+
+// batchLink is the link that moves many packets a system call.
+type batchLink struct {
+	Config
+	bound     []*socket // parallel to Addrs
+	groups    map[netip.Addr]*socket
+	peers     map[verbs.Path]*peer
+	connected int
+	canGSO    bool
+	capacity  int
+	watcher   *watcher
+
+	// One socket is read and waited for directly. With more, set says which are worth reading.
+	single *poll.Waiter
+	set    atomic.Pointer[poll.Set]
+	byFD   map[int]*socket
+
+	sender
+	receiver
+}
+
+// peer is the handle that all routes along one path share, so that their packets merge into runs.
+type peer struct {
+	link   *batchLink
+	path   verbs.Path
+	routes int
+
+	socket    *socket
+	port      uint16
+	connected bool
+	to        rawAddr
+	gso       bool
+}
+
+func openBest(config Config) (link.Link, error) {
+	l := &batchLink{
+		Config: config, groups: map[netip.Addr]*socket{}, peers: map[verbs.Path]*peer{}, byFD: map[int]*socket{},
+		capacity: maxBuffer, watcher: watchRoutes(),
+	}
+	if err := l.open(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+func (l *batchLink) open() (err error) {
+	for _, addr := range l.Addrs {
+		s, err := listen(addr, l.SocketBuffer)
+		if err != nil {
+			return explainBind(addr, err)
+		}
+		if err := l.receiveFrom(s); err != nil {
+			return err
+		}
+		l.bound, l.capacity = append(l.bound, s), min(l.capacity, s.granted())
+	}
+	_, err = unix.GetsockoptInt(l.bound[0].fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT)
+	l.canGSO = err == nil
+	l.receiver.init()
+	l.single, err = poll.NewWaiter(l.bound[0].fd)
+	return err
+}
+
+// receiveFrom takes over a socket, for Read to read.
+func (l *batchLink) receiveFrom(s *socket) error {
+	s.prefer(unix.IPPROTO_UDP, unix.UDP_GRO, 1)
+	s.prefer(unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1)
+	if len(l.byFD) > 0 {
+		if err := l.addToSet(s); err != nil {
+			s.close()
+			return err
+		}
+	}
+	l.byFD[s.fd] = s
+	return nil
+}
+
+func (l *batchLink) addToSet(s *socket) error {
+	if l.set.Load() == nil {
+		set, err := poll.NewSet()
+		if err != nil {
+			return err
+		}
+		if err := set.Add(l.bound[0].fd, poll.Readable); err != nil {
+			return errors.Join(err, set.Close())
+		}
+		l.set.Store(set)
+		if l.single != nil {
+			// A Wait in progress must move to the set, and so must a Wake that none has seen yet.
+			l.single.Wake()
+			set.Wake()
+		}
+	}
+	return l.set.Load().Add(s.fd, poll.Readable)
+}
+
+func (l *batchLink) Wait(deadline time.Time) { l.waiter().Wait(deadline) }
+
+func (l *batchLink) Wake() {
+	w := l.waiter()
+	w.Wake()
+	if now := l.waiter(); now != w {
+		now.Wake()
+	}
+}
+
+func (l *batchLink) waiter() *poll.Waiter {
+	if set := l.set.Load(); set != nil {
+		return set.Waiter
+	}
+	return l.single
+}
+
+func (l *batchLink) Resolve(path verbs.Path) (*link.Route, error) {
+	source, err := l.sourceOf(path)
+	if err != nil {
+		return nil, err
+	}
+	route, err := l.watcher.newRoute(path)
+	if err != nil {
+		return nil, err
+	}
+	p := l.peers[path]
+	if p == nil {
+		// Not every kernel segments the copy of a multicast packet that it keeps for this host.
+		p = &peer{link: l, path: path, socket: l.bound[source], port: link.Port, gso: l.canGSO && !path.Dest.IsMulticast()}
+		if p.to, err = destination(path); err != nil {
+			return nil, explainRoute(path, err)
+		}
+		p.connect()
+		l.peers[path] = p
+	}
+	p.routes++
+	route.SourcePort, route.Handle = p.port, p
+	return route, nil
+}
+
+// connect gives an IPv6 peer a socket of its own, if it can, which saves the kernel a route lookup
+// for each send. Over IPv4 that would make the IDs unpredictable.
+func (p *peer) connect() {
+	if p.path.Dest.Is4() || p.path.Dest.IsMulticast() || p.link.connected == maxConnected {
+		return
+	}
+	s, err := dial(p.path)
+	if err != nil {
+		return
+	}
+	name, err := unix.Getsockname(s.fd)
+	if err != nil {
+		s.close()
+		return
+	}
+	s.prefer(unix.SOL_SOCKET, unix.SO_SNDBUF, p.link.SocketBuffer)
+	s.prefer(unix.SOL_SOCKET, unix.SO_RCVBUF, 0) // Answers go to port 4791.
+	p.socket, p.port, p.connected = s, uint16(name.(*unix.SockaddrInet6).Port), true
+	p.link.connected++
+}
+
+func (p *peer) Release() {
+	if p.routes--; p.routes == 0 {
+		p.forget()
+	}
+}
+
+func (p *peer) forget() {
+	delete(p.link.peers, p.path)
+	if p.connected {
+		p.socket.close()
+		p.connected = false
+		p.link.connected--
+	}
+}
+
+func (l *batchLink) Join(group netip.Addr) error {
+	if l.groups[group] != nil {
+		return nil
+	}
+	member, err := l.memberFor(group, len(l.groups))
+	if err != nil {
+		return err
+	}
+	s, err := listenGroup(group, member, l.SocketBuffer)
+	if err == nil {
+		err = l.receiveFrom(s)
+	}
+	if err == nil {
+		l.groups[group] = s
+	}
+	return err
+}
+
+func (l *batchLink) Leave(group netip.Addr) {
+	if s := l.groups[group]; s != nil {
+		_ = l.set.Load().Remove(s.fd)
+		delete(l.groups, group)
+		delete(l.byFD, s.fd)
+		s.close()
+	}
+}
+
+func (l *batchLink) Capacity() int { return l.capacity }
+
+func (l *batchLink) Close() (err error) {
+	l.watcher.close()
+	if l.byFD == nil {
+		return nil
+	}
+	if l.single != nil {
+		err = l.single.Close()
+	}
+	if set := l.set.Load(); set != nil {
+		err = errors.Join(err, set.Close())
+	}
+	for _, p := range l.peers {
+		p.forget()
+	}
+	for _, s := range l.byFD {
+		s.close()
+	}
+	l.byFD, l.groups, l.bound, l.Addrs = nil, nil, nil, nil
+	return err
+}

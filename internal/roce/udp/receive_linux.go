@@ -1,0 +1,141 @@
+package udp
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/stats"
+)
+
+const (
+	// readBytes is about the most that a Read returns, so that the data is still in the core's cache
+	// when it is copied on, and the sender gets its ACKs meanwhile.
+	readBytes = 192 << 10
+
+	slots = 32
+	// slotStride is no power of two, or the small datagrams of all slots would share a cache set.
+	slotStride = maxDatagram + 5*64
+)
+
+// receiver holds the arguments and results of recvmmsg.
+type receiver struct {
+	incoming [slots]mmsghdr
+	slots    [slots]slot
+	// Slots from next up to filled hold datagrams that no Read has returned yet.
+	next, filled int
+	// want is how many datagrams make about readBytes, to judge by the latest.
+	want     int
+	turn     int
+	arrivals []link.Arrival
+}
+
+// slot takes one datagram, which GRO may have merged from many packets.
+type slot struct {
+	data     []byte
+	vector   unix.Iovec
+	from     rawAddr
+	controls [2]control
+	socket   *socket
+}
+
+func (r *receiver) init() {
+	memory := make([]byte, slots*slotStride) // Pages that no datagram reaches are never touched.
+	for i := range r.slots {
+		s, message := &r.slots[i], &r.incoming[i]
+		s.data = memory[i*slotStride:][:maxDatagram]
+		s.vector.Base = &s.data[0]
+		s.vector.SetLen(len(s.data))
+		message.Msghdr = unix.Msghdr{Name: &s.from[0], Iov: &s.vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&s.controls))}
+		r.reset(i)
+	}
+	r.want = slots
+}
+
+// reset restores the lengths that the kernel overwrites.
+func (r *receiver) reset(i int) {
+	r.incoming[i].Namelen = uint32(len(r.slots[i].from))
+	r.incoming[i].SetControllen(len(r.slots[i].controls) * controlSize)
+}
+
+func (l *batchLink) Read() []link.Arrival {
+	if l.next == l.filled && !l.fill() {
+		return nil
+	}
+	orderMemory()
+	l.arrivals = l.arrivals[:0]
+	bytes, largest := 0, 1
+	for ; l.next < l.filled && bytes < readBytes; l.next++ {
+		length := int(l.incoming[l.next].length)
+		bytes, largest = bytes+length, max(largest, length)
+		l.split(&l.incoming[l.next], &l.slots[l.next])
+		l.reset(l.next)
+	}
+	// The wish grows slowly, so that one ACK amid bulk data does not make the next call fetch megabytes.
+	l.want = min(readBytes/largest, 2*l.want, slots)
+	if l.next < l.filled {
+		l.Wake()
+	}
+	return l.arrivals
+}
+
+// fill receives datagrams into the slots, and reports whether there were any.
+func (l *batchLink) fill() bool {
+	l.next, l.filled = 0, 0
+	if l.bound == nil {
+		return false
+	}
+	set := l.set.Load()
+	if set == nil {
+		l.fillFrom(l.bound[0])
+		return l.filled > 0
+	}
+	ready := set.Ready()
+	l.turn++ // A socket that is never empty must not always come first.
+	for i := 0; i < len(ready) && l.filled < l.want; i++ {
+		l.fillFrom(l.byFD[ready[uint(l.turn+i)%uint(len(ready))].FD])
+	}
+	return l.filled > 0
+}
+
+func (l *batchLink) fillFrom(s *socket) {
+	// An error means that nothing waits, or reports an ICMP message, which RoCE has no use for.
+	n, _ := transfer(unix.SYS_RECVMMSG, s.fd, l.incoming[l.filled:l.want])
+	for range n {
+		l.slots[l.filled].socket = s
+		l.filled++
+	}
+}
+
+// split appends the packets of one datagram to the arrivals.
+func (l *batchLink) split(message *mmsghdr, s *slot) {
+	data, size := s.data[:message.length], int(message.length)
+	for _, c := range s.controls[:int(message.Controllen)/controlSize] {
+		switch value := binary.NativeEndian.Uint32(c.value[:]); {
+		case c.Level == unix.IPPROTO_UDP && c.Type == unix.UDP_GRO && value > 0:
+			size = int(value)
+		case c.Level == unix.SOL_SOCKET && c.Type == unix.SO_RXQ_OVFL:
+			l.Counters.Add(stats.LinkDrops, int(value-s.socket.drops))
+			s.socket.drops = value
+		}
+	}
+	if message.Flags&(unix.MSG_TRUNC|unix.MSG_CTRUNC) != 0 {
+		l.Counters.Add(stats.LinkDrops, 1)
+		return
+	}
+	if from := s.from.addrPort(); !l.echoed(from, s.socket.addr) {
+		l.appendSegments(from, s.socket.addr, data, size)
+	}
+}
+
+func (r *receiver) appendSegments(from netip.AddrPort, to netip.Addr, data []byte, size int) {
+	// Merged packets most likely left in one GSO send, which numbered them from 0.
+	for id := uint16(0); id == 0 || len(data) > 0; id++ {
+		n := min(size, len(data))
+		r.arrivals = append(r.arrivals, link.Arrival{Source: from, Dest: to, Data: data[:n:n], ID: id})
+		data = data[n:]
+	}
+}

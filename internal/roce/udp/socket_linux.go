@@ -1,0 +1,180 @@
+package udp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// multicastHops lets multicast cross routers as unicast does; the system's default is 1.
+const multicastHops = 64
+
+// socket is a non-blocking UDP socket that the Go runtime does not poll.
+type socket struct {
+	fd   int
+	addr netip.Addr // that it is bound to
+	// drops is the kernel's count, when last seen, of datagrams that found the buffer full.
+	drops uint32
+}
+
+// newSocket returns a socket that never fragments, set up further by setup.
+func newSocket(addr netip.Addr, setup func(*socket) error) (*socket, error) {
+	family := unix.AF_INET6
+	if addr.Is4() {
+		family = unix.AF_INET
+	}
+	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	s := &socket{fd: fd, addr: addr}
+	if addr.Is4() {
+		err = s.set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO)
+	} else {
+		s.prefer(unix.IPPROTO_IPV6, unix.IPV6_DONTFRAG, 1)
+		s.prefer(unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) // rxe and cards send no UDP checksum.
+	}
+	if err == nil {
+		err = setup(s)
+	}
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// listen returns the socket that receives at, and sends from, the RoCEv2 port of an address.
+func listen(addr netip.Addr, buffer int) (*socket, error) {
+	return newSocket(addr, func(s *socket) error {
+		s.setBuffers(buffer)
+		if err := s.bind(link.Port, addr); err != nil {
+			return err
+		}
+		s.aimMulticast()
+		return nil
+	})
+}
+
+// dial returns a socket that is connected along path, from a port of the system's choice.
+func dial(path verbs.Path) (*socket, error) {
+	return newSocket(path.Source, func(s *socket) error {
+		if err := s.bind(0, path.Source); err != nil {
+			return err
+		}
+		if path.Dest.IsMulticast() {
+			s.aimMulticast()
+		}
+		to, err := sockaddr(path.Dest, link.Port, path.Source)
+		if err != nil {
+			return err
+		}
+		return os.NewSyscallError("connect", unix.Connect(s.fd, to))
+	})
+}
+
+// listenGroup returns a socket that receives a group's packets on the interface of member.
+func listenGroup(group, member netip.Addr, buffer int) (*socket, error) {
+	s, err := newSocket(group, func(s *socket) error {
+		s.setBuffers(buffer)
+		on, err := interfaceOf(member)
+		if err != nil {
+			return err
+		}
+		if group.Is4() {
+			s.prefer(unix.IPPROTO_IP, unix.IP_MULTICAST_ALL, 0)
+			err = unix.SetsockoptIPMreqn(s.fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(on.Index)})
+		} else {
+			s.prefer(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_ALL, 0)
+			err = unix.SetsockoptIPv6Mreq(s.fd, unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(on.Index)})
+		}
+		// Other devices of this host may be members too.
+		return errors.Join(err, s.set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), s.bind(link.Port, member))
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot join %v on the interface of %v: %w", group, member, err)
+	}
+	return s, nil
+}
+
+// aimMulticast makes multicast leave by the interface of the socket's address.
+func (s *socket) aimMulticast() {
+	if s.addr.Is4() {
+		// Linux takes the interface from the bound address.
+		s.prefer(unix.IPPROTO_IP, unix.IP_MULTICAST_TTL, multicastHops)
+	} else if on, err := interfaceOf(s.addr); err == nil {
+		s.prefer(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, on.Index)
+		s.prefer(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, multicastHops)
+	}
+}
+
+func (s *socket) bind(port uint16, near netip.Addr) error {
+	at, err := sockaddr(s.addr, port, near)
+	if err != nil {
+		return err
+	}
+	return os.NewSyscallError("bind", unix.Bind(s.fd, at))
+}
+
+func (s *socket) set(level, option, value int) error {
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(s.fd, level, option, value))
+}
+
+// prefer sets an option that the link can do without, as it must on old kernels and in sandboxes.
+func (s *socket) prefer(level, option, value int) { _ = s.set(level, option, value) }
+
+func (s *socket) setBuffers(size int) {
+	s.prefer(unix.SOL_SOCKET, unix.SO_RCVBUF, size)
+	s.prefer(unix.SOL_SOCKET, unix.SO_SNDBUF, size)
+}
+
+// granted returns the size of the receive buffer. Linux reports twice that, for its bookkeeping.
+func (s *socket) granted() int {
+	size, _ := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	return size / 2
+}
+
+func (s *socket) pathMTU() (int, error) {
+	if s.addr.Is4() {
+		return unix.GetsockoptInt(s.fd, unix.IPPROTO_IP, unix.IP_MTU)
+	}
+	return unix.GetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_MTU)
+}
+
+func (s *socket) close() { _ = unix.Close(s.fd) }
+
+// handOver closes the socket and returns a copy that package net owns.
+func (s *socket) handOver() (*net.UDPConn, error) {
+	file := os.NewFile(uintptr(s.fd), "udp")
+	defer func() { _ = file.Close() }()
+	conn, err := net.FilePacketConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UDPConn), nil
+}
+
+func listenPlain(addr netip.Addr, buffer int) (*net.UDPConn, int, error) {
+	s, err := listen(addr, buffer)
+	if err != nil {
+		return nil, 0, err
+	}
+	granted := s.granted()
+	conn, err := s.handOver()
+	return conn, granted, err
+}
+
+func listenGroupPlain(group, member netip.Addr, buffer int) (*net.UDPConn, error) {
+	s, err := listenGroup(group, member, buffer)
+	if err != nil {
+		return nil, err
+	}
+	return s.handOver()
+}

@@ -1,0 +1,50 @@
+//go:build !linux
+
+package udp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+func openBest(config Config) (link.Link, error) { return openPlain(config) }
+
+// listenPlain also returns the size of the receive buffer. The system chooses the IPv4 IDs, so over
+// IPv4 only a receiver that solves for them, as Verbena does, accepts the packets.
+func listenPlain(addr netip.Addr, buffer int) (*net.UDPConn, int, error) {
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, link.Port)))
+	if err != nil {
+		return nil, 0, err
+	}
+	// The BSDs refuse a size past their limit, where Linux grants the limit.
+	for errors.Join(conn.SetReadBuffer(buffer), conn.SetWriteBuffer(buffer)) != nil && buffer > maxDatagram {
+		buffer /= 2
+	}
+	return conn, buffer, nil
+}
+
+func listenGroupPlain(group, _ netip.Addr, _ int) (*net.UDPConn, error) {
+	return nil, fmt.Errorf("cannot join %v: multicast needs Linux: %w", group, errors.ErrUnsupported)
+}
+
+func trafficClassControl(verbs.Path) []byte { return nil }
+
+// watcher sees no changes here, so only a send error makes a route stale.
+type watcher struct{}
+
+func watchRoutes() *watcher { return nil }
+
+func (*watcher) close() {}
+
+func (*watcher) newRoute(path verbs.Path) (*link.Route, error) {
+	mtu, err := InterfaceMTU(path.Source)
+	if err != nil {
+		return nil, explainRoute(path, err)
+	}
+	return &link.Route{Path: path, SourcePort: link.Port, MTU: mtu}, nil
+}

@@ -1,0 +1,85 @@
+package udp
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// settleTime lets the several notices that one command causes count as one change. The delay loses
+// nothing, since the kernel routes each packet by its present tables.
+const settleTime = 10 * time.Millisecond
+
+// watcher counts the changes to the host's routes, addresses and interfaces.
+type watcher struct {
+	changes atomic.Uint64
+	netlink *os.File
+	done    sync.WaitGroup
+}
+
+// watchRoutes starts a watcher. In a sandbox without netlink it sees nothing, and only a send error
+// makes a route stale.
+func watchRoutes() *watcher {
+	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
+	w := new(watcher)
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return w
+	}
+	w.netlink = os.NewFile(uintptr(fd), "netlink")
+	if unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}) == nil {
+		w.done.Go(w.run)
+	}
+	return w
+}
+
+func (w *watcher) run() {
+	var notice [1]byte // What changed does not matter.
+	for settling := false; ; {
+		_, err := w.netlink.Read(notice[:])
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			w.changes.Add(1)
+			settling = false
+			_ = w.netlink.SetReadDeadline(time.Time{})
+		case err != nil && !errors.Is(err, unix.ENOBUFS): // ENOBUFS stands for notices that were lost.
+			return
+		case !settling:
+			settling = true
+			_ = w.netlink.SetReadDeadline(time.Now().Add(settleTime))
+		}
+	}
+}
+
+// newRoute asks the system about a path, and returns a route that the next change makes stale.
+func (w *watcher) newRoute(path verbs.Path) (*link.Route, error) {
+	route := &link.Route{Path: path, SourcePort: link.Port}
+	route.Watch(&w.changes)
+	probe, err := dial(path)
+	if err != nil {
+		return nil, explainRoute(path, err)
+	}
+	defer probe.close()
+	if route.MTU, err = probe.pathMTU(); err != nil {
+		// A sandbox such as gVisor does not tell.
+		if route.MTU, err = InterfaceMTU(path.Source); err != nil {
+			return nil, explainRoute(path, err)
+		}
+	}
+	return route, nil
+}
+
+func (w *watcher) close() {
+	if w.netlink != nil {
+		_ = w.netlink.Close()
+	}
+	w.done.Wait()
+}
