@@ -1,8 +1,6 @@
 package ibcm
 
 import (
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/random"
 	"github.com/verbena-rdma/verbena/internal/roce/ibcm/mad"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -70,16 +69,10 @@ func New(config Config) *Manager {
 		logger:  config.Logger,
 		wake:    make(chan struct{}, 1),
 		stopped: make(chan struct{}),
-		machine: newMachine(&config, secureRandom),
+		machine: newMachine(&config, random.Uint32),
 	}
 	go m.run()
 	return m
-}
-
-func secureRandom() uint32 {
-	var b [4]byte
-	rand.Read(b[:])
-	return binary.BigEndian.Uint32(b[:])
 }
 
 // HandleMAD takes the payload of a datagram for queue pair 1. It copies it and never blocks, so the
