@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -31,6 +32,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("verbena {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newPerfCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }
@@ -60,4 +62,22 @@ func execute() int {
 // usageError points from a mistake in the command line to the help.
 func usageError(command *cobra.Command, err error) error {
 	return fmt.Errorf("%w\nSee '%s --help'", err, command.CommandPath())
+}
+
+// requireSubcommand makes a group of commands fail on a name that it lacks, where cobra would
+// print the help and succeed.
+func requireSubcommand(group *cobra.Command) {
+	group.Args = cobra.ArbitraryArgs
+	group.FParseErrWhitelist.UnknownFlags = true
+	group.RunE = func(_ *cobra.Command, args []string) error {
+		var names []string
+		for _, command := range group.Commands() {
+			names = append(names, command.Name())
+		}
+		err := fmt.Errorf("name one of: %s", strings.Join(names, ", "))
+		if len(args) > 0 {
+			err = fmt.Errorf("unknown command %q: %w", args[0], err)
+		}
+		return usageError(group, err)
+	}
 }

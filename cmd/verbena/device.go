@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"os"
+
+	"github.com/lmittmann/tint"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/verbena-rdma/verbena/internal/ownpeer"
+	"github.com/verbena-rdma/verbena/internal/units"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// deviceFlags are the flags of every command that opens a device.
+type deviceFlags struct {
+	addrs        []string
+	socketBuffer units.Size
+	noGSO        bool
+	faults       faultsFlag
+	pcap         string
+	verbose      bool
+}
+
+// register adds all the device flags. A command that has another use for -v, or another name for
+// its address, calls registerOptions and sets addrs itself.
+func (f *deviceFlags) register(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&f.addrs, "addr", nil,
+		"local `IP` address, or several (default: 127.0.0.1 to listen, else the route's source)")
+	f.registerOptions(flags, "v")
+}
+
+// registerOptions adds the device flags other than --addr. verboseShorthand may be empty.
+func (f *deviceFlags) registerOptions(flags *pflag.FlagSet, verboseShorthand string) {
+	flags.Var(&f.socketBuffer, "socket-buffer", "size of the UDP socket's buffers (default: as large as allowed)")
+	flags.BoolVar(&f.noGSO, "no-gso", false, "send and receive one packet at a time, without GSO and GRO")
+	flags.Var(&f.faults, "faults", "faults to inject, such as loss=1%,reorder=0.5%,delay=2ms,seed=7")
+	flags.StringVar(&f.pcap, "pcap", "", "write every packet to `FILE`, for Wireshark")
+	flags.BoolVarP(&f.verbose, "verbose", verboseShorthand, false, "explain what the device does and why work fails")
+}
+
+// device is an open device and the capture file that it writes.
+type device struct {
+	verbs.Device
+	capture *os.File
+}
+
+// open opens the device at --addr. Without that flag it picks the address from which to reach
+// peer or, for a listener, which passes the zero address, 127.0.0.1.
+func (f *deviceFlags) open(ctx context.Context, peer netip.Addr) (*device, error) {
+	addrs, err := f.localAddrs(ctx, peer)
+	if err != nil {
+		return nil, err
+	}
+	opened := &device{}
+	var capture io.Writer
+	if f.pcap != "" {
+		if opened.capture, err = os.Create(f.pcap); err != nil {
+			return nil, fmt.Errorf("--pcap: %w", err)
+		}
+		capture = opened.capture
+	}
+	if opened.Device, err = f.openTransport(addrs, capture); err != nil {
+		return nil, errors.Join(err, opened.closeCapture())
+	}
+	return opened, nil
+}
+
+// openTransport is the one place that knows which kind of device the flags ask for.
+func (f *deviceFlags) openTransport(addrs []netip.Addr, capture io.Writer) (verbs.Device, error) {
+	f.logger().Debug("opening the device", "addrs", addrs, "capture", capture != nil)
+	return nil, fmt.Errorf("this build has no transport: %w", errors.ErrUnsupported)
+}
+
+// Close closes the device, and then the capture file that it flushed.
+func (d *device) Close() error { return errors.Join(d.Device.Close(), d.closeCapture()) }
+
+func (d *device) closeCapture() error {
+	if d.capture == nil {
+		return nil
+	}
+	return d.capture.Close()
+}
+
+// logger returns the logger for standard error: warnings, and with --verbose everything.
+func (f *deviceFlags) logger() *slog.Logger {
+	options := &tint.Options{Level: slog.LevelWarn, TimeFormat: "15:04:05.000", NoColor: !isTerminal(os.Stderr)}
+	if f.verbose {
+		options.Level = slog.LevelDebug
+	}
+	logger := slog.New(tint.NewHandler(os.Stderr, options))
+	if ownpeer.IsChild() {
+		return logger.With("side", "own-peer")
+	}
+	return logger
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

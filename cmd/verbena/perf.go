@@ -1,0 +1,208 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/internal/ownpeer"
+	"github.com/verbena-rdma/verbena/internal/perf"
+	"github.com/verbena-rdma/verbena/internal/units"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// The port and the sizes are perftest's.
+const (
+	perfPort          = 18515
+	perfBandwidthSize = 64 * units.KiB
+	perfSmallestSize  = 2
+	perfLargestSize   = 8 * units.MiB
+
+	perfDuration     = 2 * time.Second
+	perfDurationEach = 250 * time.Millisecond // with --all
+)
+
+type perfFlags struct {
+	device            deviceFlags
+	test              perf.Test
+	port              uint16
+	listen, all, json bool
+}
+
+func newPerfCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "perf",
+		Short: "Measure bandwidth, message rate and latency",
+		Long: "Measure bandwidth, message rate and latency, against a PEER that runs with --listen.\n" +
+			"With neither, perf starts its own peer: a second process, on loopback UDP.",
+		Example: "  verbena perf write\n" +
+			"  verbena perf send --latency -s 64\n" +
+			"  verbena perf read --verify --faults loss=1%\n" +
+			"  verbena perf write --listen --addr 192.0.2.1   # on one machine\n" +
+			"  verbena perf write 192.0.2.1 --all             # on another",
+	}
+	requireSubcommand(command)
+	command.AddCommand(
+		newPerfOpCommand(perf.Send, "Measure SEND"),
+		newPerfOpCommand(perf.Write, "Measure RDMA WRITE"),
+		newPerfOpCommand(perf.Read, "Measure RDMA READ"),
+		newPerfOpCommand(perf.Atomic, "Measure fetch-and-add"),
+	)
+	return command
+}
+
+func newPerfOpCommand(op perf.Op, short string) *cobra.Command {
+	f := &perfFlags{test: perf.Test{Op: op}}
+	command := &cobra.Command{
+		Use:               op.String() + " [PEER]",
+		Short:             short,
+		Long:              short + " against PEER or, without one, against a second process on loopback UDP.",
+		Args:              optionalPeer,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              f.run,
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&f.listen, "listen", false, "serve the tests that clients ask for, until interrupted")
+	flags.Uint16VarP(&f.port, "port", "p", perfPort, "the listener's RDMA `PORT`")
+	flags.VarP((*units.Size)(&f.test.Size), "size", "s", "message size, such as 4096, 64K or 1MiB (default 64K; 2 with --latency)")
+	flags.BoolVarP(&f.all, "all", "a", false, "run every size from 2 bytes to 8 MiB")
+	flags.Int64VarP(&f.test.Count, "count", "n", 0, "send `COUNT` messages on each QP, however long it takes")
+	flags.VarP((*units.Duration)(&f.test.Duration), "duration", "D", "how long to run each size (default 2; 0.25 with --all)")
+	flags.IntVarP(&f.test.QPs, "qps", "q", 1, "use `QPS` queue pairs")
+	flags.IntVarP(&f.test.Depth, "depth", "t", 0, "keep `DEPTH` messages outstanding on each QP (default: by size)")
+	flags.VarP((*units.Size)(&f.test.MTU), "mtu", "m", "path MTU, from 256 to 4096 (default: the largest that fits)")
+	flags.BoolVar(&f.test.Latency, "latency", false, "measure latency, one message at a time")
+	flags.BoolVar(&f.test.Verify, "verify", false, "check every byte of every message")
+	flags.BoolVar(&f.json, "json", false, "print one JSON object for each size")
+	f.device.register(flags)
+	return command
+}
+
+func (f *perfFlags) run(command *cobra.Command, args []string) error {
+	if f.port == 0 {
+		return usageError(command, errors.New("the port must be from 1 to 65535"))
+	}
+	if f.listen && len(args) > 0 {
+		return usageError(command, fmt.Errorf("--listen takes no PEER: to listen on %s, write --addr %[1]s", args[0]))
+	}
+	if f.listen {
+		return f.serve(command)
+	}
+	tests, err := f.tests(command.Flags().Changed)
+	if err != nil {
+		return usageError(command, err)
+	}
+	return f.measure(command, args, tests)
+}
+
+// tests returns the test for each size, with the defaults that depend on other flags.
+func (f *perfFlags) tests(given func(flag string) bool) ([]perf.Test, error) {
+	test := f.test
+	switch {
+	case given("count") && given("duration"):
+		return nil, errors.New("give -n COUNT or -D SECONDS, not both")
+	case f.all && given("size"):
+		return nil, errors.New("give -s SIZE or -a, not both")
+	case f.all && test.Op == perf.Atomic:
+		return nil, fmt.Errorf("an atomic operation always has %d bytes: leave out -a", perf.AtomicSize)
+	case given("count") || given("duration"):
+	case f.all:
+		test.Duration = perfDurationEach
+	default:
+		test.Duration = perfDuration
+	}
+	switch {
+	case given("size"):
+	case test.Op == perf.Atomic:
+		test.Size = perf.AtomicSize
+	case test.Latency || f.all:
+		test.Size = perfSmallestSize
+	default:
+		test.Size = int(perfBandwidthSize)
+	}
+	var tests []perf.Test
+	for ; len(tests) == 0 || f.all && test.Size <= int(perfLargestSize); test.Size *= 2 {
+		if err := test.Check(); err != nil {
+			return nil, err
+		}
+		tests = append(tests, test)
+	}
+	return tests, nil
+}
+
+func (f *perfFlags) measure(command *cobra.Command, args []string, tests []perf.Test) (err error) {
+	ctx := command.Context()
+	listenArgs := []string{"perf", f.test.Op.String(), "--listen", "--port", strconv.Itoa(int(f.port))}
+	peer, stop, err := f.device.findPeer(ctx, args, listenArgs...)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	device, err := f.device.open(ctx, peer)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, device.Close()) }()
+	pd, err := device.AllocPD()
+	if err != nil {
+		return err
+	}
+
+	output := &perfOutput{out: command.OutOrStdout(), json: f.json, device: device, peer: peer, ownPeer: len(args) == 0}
+	for _, test := range tests {
+		status := newStatusLine()
+		result, err := perf.Run(ctx, pd, netip.AddrPortFrom(peer, f.port), test, func(progress perf.Progress) {
+			status.show(describeProgress(test, progress))
+		})
+		status.clear()
+		if errors.Is(err, perf.ErrNoListener) && len(args) > 0 {
+			return fmt.Errorf("%w\nRun this there first, and let the device's port through any firewall:\n  verbena %s --addr %v",
+				err, strings.Join(listenArgs, " "), peer)
+		}
+		if err == nil {
+			err = output.print(result)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	output.finish()
+	return nil
+}
+
+// serve listens. As the client says what to run, the flags that describe a test have no effect.
+func (f *perfFlags) serve(command *cobra.Command) (err error) {
+	ctx := command.Context()
+	device, err := f.device.open(ctx, netip.Addr{})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, device.Close()) }()
+	var pd verbs.PD
+	if pd, err = device.AllocPD(); err != nil {
+		return err
+	}
+	listener, err := cm.Listen(device.Device, netip.AddrPortFrom(netip.Addr{}, f.port))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if !ownpeer.IsChild() {
+		fmt.Fprintf(command.ErrOrStderr(), "Listening on %s, port %d. Clients choose the tests; Ctrl-C stops.\n",
+			joinAddrs(device.GIDs()), f.port)
+	}
+	ownpeer.Ready()
+	err = perf.Serve(ctx, pd, listener, func(outcome perf.Outcome) { printOutcome(command.OutOrStdout(), outcome, f.json) })
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}

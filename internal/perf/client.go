@@ -1,0 +1,158 @@
+package perf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// ErrNoListener is the failure of a test that found nobody to run with.
+var ErrNoListener = errors.New("nobody listens")
+
+const (
+	// firstContact is how long the listener may take to answer at all, and allocationRate how many
+	// bytes a second it is expected to prepare on top of that.
+	firstContact   = 5 * time.Second
+	allocationRate = 32 << 20
+	// progressInterval is the time between reports of progress.
+	progressInterval = 200 * time.Millisecond
+)
+
+// client is the end that asks for a test and measures it.
+type client struct {
+	*end
+	test     Test
+	listener netip.AddrPort
+	// report is called with the progress, never from two goroutines at once.
+	report func(Progress)
+}
+
+// Run runs test against the listener, from pd's device. It calls progress, unless that is nil,
+// a few times a second.
+func Run(ctx context.Context, pd verbs.PD, listener netip.AddrPort, test Test, progress func(Progress)) (*Result, error) {
+	p := test.plan(pd.Device().Info().Transport)
+	if err := test.Check(); err != nil {
+		return nil, err
+	}
+	return run(ctx, pd, listener, test, p, progress)
+}
+
+func run(ctx context.Context, pd verbs.PD, listener netip.AddrPort, test Test, p plan, progress func(Progress)) (*Result, error) {
+	if err := p.check(); err != nil {
+		return nil, err
+	}
+	e, err := newEnd(pd, p, p.forward(), p.backward())
+	if err != nil {
+		return nil, err
+	}
+	defer e.close()
+	c := &client{end: e, test: test, listener: listener, report: progress}
+	if progress == nil {
+		c.report = func(Progress) {}
+	}
+	if err := c.connectControl(ctx); err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	if err := c.connectLanes(ctx); err != nil {
+		return nil, err
+	}
+	result := &Result{Test: test, Setup: time.Since(began)}
+	result.Test.Depth, result.Test.MTU = p.depth, e.lanes[0].qp.Attributes().MTU
+	if err := c.measure(ctx, result); err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+func (c *client) connectControl(ctx context.Context) (err error) {
+	wait := firstContact + time.Duration((c.plan.tapeBytes()+c.plan.slotBytes())/allocationRate)*time.Second
+	silence := fmt.Errorf("%w at %v: no answer in %v", ErrNoListener, c.listener.Addr(), wait)
+	ctx, cancel := context.WithTimeoutCause(ctx, wait, silence)
+	defer cancel()
+	if c.control.conn, err = c.dial(ctx, controlLane, c.control.qp, cm.Params{}); err != nil {
+		return err
+	}
+	answer, err := parseWelcome(c.control.conn.PrivateData())
+	c.memory.peer = answer.Exposed
+	return err
+}
+
+func (c *client) connectLanes(ctx context.Context) error {
+	return c.openLanes(ctx, c.report, func(ctx context.Context, lane int) error {
+		return c.openLane(lane, func(qp verbs.QP, params cm.Params) (*cm.Conn, error) {
+			return c.dial(ctx, lane, qp, params)
+		})
+	})
+}
+
+func (c *client) dial(ctx context.Context, lane int, qp verbs.QP, params cm.Params) (*cm.Conn, error) {
+	params.PrivateData = hello{plan: c.plan, lane: lane, exposed: c.memory.exposed}.encode()
+	params.MTU = c.test.MTU
+	conn, err := cm.Dial(ctx, qp, c.listener, params)
+	rejection, rejected := errors.AsType[*cm.RejectError](err)
+	switch {
+	case err == nil:
+		return conn, nil
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case rejected && rejection.Reason == cm.ReasonNoListener:
+		return nil, fmt.Errorf("%w on port %d of %v", ErrNoListener, c.listener.Port(), c.listener.Addr())
+	case rejected && printable(string(rejection.PrivateData)) != "":
+		return nil, fmt.Errorf("the listener refused the test: %s", printable(string(rejection.PrivateData)))
+	default:
+		return nil, err
+	}
+}
+
+// measure runs the traffic, and then gets the listener's verdict.
+func (c *client) measure(ctx context.Context, result *Result) error {
+	m := newMeter(c)
+	began := time.Now()
+	if err := m.start(); err != nil {
+		return err
+	}
+	if err := c.spin(ctx, began, m); err != nil {
+		return err
+	}
+	if c.plan.basic && !c.plan.latency && !c.plan.op.fetches() && c.control.peer == nil {
+		if err := c.flush(ctx, began); err != nil {
+			return err
+		}
+	}
+	result.Progress = m.progress()
+	result.Latency = latencyOf(&m.roundTrips, c.plan.op)
+
+	if err := c.control.send(summary{Messages: result.Messages}); err != nil {
+		return err
+	}
+	if err := c.spin(ctx, began, &waiter{end: c.end}); err != nil {
+		return err
+	}
+	verdict := c.control.peer
+	result.Counters, result.PeerCounters = c.counters(), verdict.Counters
+	switch {
+	case verdict.Corrupt:
+		return fmt.Errorf("at the listener, %w%s", ErrCorrupt, strings.TrimPrefix(verdict.Error, ErrCorrupt.Error()))
+	case verdict.Error != "":
+		return fmt.Errorf("the listener failed: %s", verdict.Error)
+	default:
+		return nil
+	}
+}
+
+// flush waits until all that has completed has also arrived.
+func (c *client) flush(ctx context.Context, began time.Time) error {
+	for i := range c.lanes {
+		if _, err := c.lanes[i].qp.PostSend(emptyRead(i)); err != nil {
+			return err
+		}
+	}
+	return c.spin(ctx, began, &waiter{end: c.end, pending: len(c.lanes), counting: true})
+}

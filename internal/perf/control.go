@@ -1,0 +1,143 @@
+package perf
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// ErrPeerLost is the failure of a test whose peer fell silent.
+var ErrPeerLost = errors.New("the peer stopped answering: it has died, or the network loses too much")
+
+const (
+	// controlRequests is the most that a control connection has outstanding: a probe, and a
+	// summary in each direction.
+	controlRequests = 3
+	summaryBytes    = 4096
+	probeInterval   = time.Second
+	// patience is how long a peer may be silent, where the transport does not give up sooner.
+	patience = 30 * time.Second
+	// farewell is how long the peer gets to confirm the end of a connection.
+	farewell = time.Second
+)
+
+// summary is the one message that each end sends on the control connection: the client's finish,
+// and the listener's verdict.
+type summary struct {
+	Messages int64          `json:"messages"`
+	Error    string         `json:"error,omitempty"`
+	Corrupt  bool           `json:"corrupt,omitempty"`
+	Counters verbs.Counters `json:"counters,omitempty"`
+}
+
+// control is the connection that carries the summaries. An end that only waits would never notice
+// a dead peer, so both also probe it with empty READs.
+type control struct {
+	qp      verbs.QP
+	conn    *cm.Conn
+	region  verbs.MR
+	in, out verbs.Buffer
+	// peer is the peer's summary, once it has come.
+	peer *summary
+
+	probing bool
+	probed  time.Duration
+}
+
+func newControl(pd verbs.PD, cq verbs.CQ) (*control, error) {
+	region, err := pd.Register(make([]byte, 2*summaryBytes), verbs.LocalWrite)
+	if err != nil {
+		return nil, err
+	}
+	c := &control{region: region, in: region.Slice(0, summaryBytes), out: region.Slice(summaryBytes, summaryBytes)}
+	if c.qp, err = pd.CreateQP(verbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 2, RecvDepth: 1}); err == nil {
+		err = c.qp.Modify(verbs.ToInit{})
+	}
+	if err == nil {
+		_, err = c.qp.PostRecv(verbs.RecvWR{ID: requestID(controlLane, 0), Buffers: []verbs.Buffer{c.in}})
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *control) send(s summary) error {
+	text, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	message := c.out.Slice(0, copy(c.out.Bytes, text))
+	_, err = c.qp.PostSend(verbs.SendWR{
+		ID: requestID(controlLane, 0), Op: verbs.OpSend, Flags: verbs.Signaled, Buffers: []verbs.Buffer{message},
+	})
+	return err
+}
+
+// probe sends the next probe when it is due, and fails if the last is overdue.
+func (c *control) probe(now time.Duration) error {
+	if c.probing && now-c.probed > patience {
+		return ErrPeerLost
+	}
+	if c.probing || now-c.probed < probeInterval {
+		return nil
+	}
+	c.probing, c.probed = true, now
+	_, err := c.qp.PostSend(emptyRead(controlLane))
+	return err
+}
+
+// emptyRead makes a round trip behind all that its queue pair has sent. It needs no key.
+func emptyRead(lane int) verbs.SendWR {
+	return verbs.SendWR{ID: requestID(lane, 0), Op: verbs.OpRead, Flags: verbs.Signaled}
+}
+
+func (c *control) handle(completion *verbs.Completion) (err error) {
+	switch completion.Op {
+	case verbs.OpRead:
+		c.probing = false
+	case verbs.OpRecv:
+		c.peer, err = parseSummary(c.in.Bytes[:completion.Length])
+	}
+	return err
+}
+
+func parseSummary(text []byte) (*summary, error) {
+	s := &summary{}
+	if err := json.Unmarshal(text, s); err != nil {
+		return nil, fmt.Errorf("the peer's summary is malformed: %w", err)
+	}
+	s.Error = printable(s.Error)
+	return s, nil
+}
+
+// printable drops from a peer's text what a terminal would obey, and a transport's padding.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return -1
+	}, text)
+}
+
+// close waits a moment for the peer to learn of it, since the device may be closed next.
+func (c *control) close() {
+	if c.conn != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), farewell)
+		defer cancel()
+		_ = c.conn.Disconnect(ctx) // A peer that missed it finds out by its next probe.
+	}
+	if c.qp != nil {
+		c.qp.Close()
+	}
+	c.region.Close()
+}

@@ -1,0 +1,117 @@
+package perf
+
+import (
+	"math"
+	"time"
+)
+
+// meter is the client's role while it measures. For bandwidth it keeps every lane full; for latency
+// it has one message under way, on each lane in turn.
+type meter struct {
+	*client
+	// goal is the number of messages that ends the test.
+	goal int64
+	// answered counts a latency test's round trips, the last of which began at asked.
+	answered   int64
+	asked      time.Duration
+	reported   time.Duration
+	roundTrips histogram
+}
+
+func newMeter(c *client) *meter {
+	m := &meter{client: c, goal: math.MaxInt64}
+	if c.test.Count > 0 {
+		m.quota, m.goal = c.test.Count, c.test.Count*int64(c.plan.qps)
+	}
+	return m
+}
+
+func (m *meter) start() error {
+	if m.plan.latency {
+		return m.ask()
+	}
+	for i := range m.lanes {
+		l := &m.lanes[i]
+		if l.allowed = math.MaxInt64; m.out.announced {
+			l.allowed = int64(m.out.depth)
+		}
+		if err := m.post(l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *meter) received(l *lane) error {
+	if m.plan.latency {
+		return m.answer()
+	}
+	l.allowed += int64(m.out.batch)
+	return m.post(l)
+}
+
+func (m *meter) completed(l *lane, age time.Duration) error {
+	switch {
+	case !m.plan.latency:
+		m.roundTrips.add(age)
+	case m.out.op.fetches():
+		return m.answer()
+	}
+	return m.post(l)
+}
+
+func (m *meter) answer() error {
+	m.roundTrips.add(m.now - m.asked)
+	if m.answered++; m.answered == m.goal {
+		return nil
+	}
+	return m.ask()
+}
+
+func (m *meter) ask() error {
+	l := &m.lanes[m.answered%int64(len(m.lanes))]
+	l.allowed++
+	m.asked = m.now
+	return m.post(l)
+}
+
+func (m *meter) finished() bool {
+	if m.goal == math.MaxInt64 && m.now >= m.test.Duration {
+		if m.plan.latency {
+			m.goal = m.answered + 1
+		} else {
+			m.goal, m.quota = m.posted, 0
+		}
+	}
+	if m.now-m.reported >= progressInterval {
+		m.reported = m.now
+		m.report(m.progress())
+	}
+	// A verdict that comes early is bad news.
+	return m.progress().Messages == m.goal || m.control.peer != nil
+}
+
+func (m *meter) progress() Progress {
+	p := Progress{Connected: len(m.lanes), Messages: m.end.completed, Elapsed: m.now}
+	if m.plan.latency {
+		p.Messages = m.answered
+	}
+	return p
+}
+
+// waiter is the client's role after the traffic. It waits for the verdict or, if counting, for
+// pending more completions.
+type waiter struct {
+	end      *end
+	pending  int
+	counting bool
+}
+
+func (*waiter) received(*lane) error { return nil }
+
+func (w *waiter) completed(*lane, time.Duration) error {
+	w.pending--
+	return nil
+}
+
+func (w *waiter) finished() bool { return w.counting && w.pending == 0 || w.end.control.peer != nil }

@@ -1,0 +1,55 @@
+package perf
+
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Progress is how far a test has come.
+type Progress struct {
+	// Connected counts the queue pairs that are set up.
+	Connected int
+	// Messages counts those that are complete, on all queue pairs together, after Elapsed.
+	Messages int64
+	Elapsed  time.Duration
+}
+
+// MessagesPerSecond returns the average rate so far.
+func (p Progress) MessagesPerSecond() float64 {
+	return float64(p.Messages) / max(p.Elapsed, 1).Seconds()
+}
+
+// Result is the outcome of a test.
+type Result struct {
+	// Test is what was asked for, with Depth and MTU filled in.
+	Test Test
+	Progress
+	// Setup is how long it took to create and connect the queue pairs.
+	Setup   time.Duration
+	Latency Latency
+	// Counters and PeerCounters are what the two devices counted meanwhile.
+	Counters, PeerCounters verbs.Counters
+}
+
+// BytesPerSecond returns the bandwidth, counting payload in the direction under test.
+func (r *Result) BytesPerSecond() float64 { return r.MessagesPerSecond() * float64(r.Test.Size) }
+
+// Latency sums up a test's round trips: whole for READ and atomics, and halved for SEND and WRITE,
+// as in perftest. In a bandwidth test a round trip runs from the post of a batch to its
+// completion, and so includes the wait behind earlier messages.
+type Latency struct{ Min, P50, P99, P999, Max time.Duration }
+
+func latencyOf(roundTrips *histogram, op Op) Latency {
+	legs := time.Duration(2)
+	if op.fetches() {
+		legs = 1
+	}
+	return Latency{
+		Min:  roundTrips.lowest / legs,
+		P50:  roundTrips.quantile(0.5) / legs,
+		P99:  roundTrips.quantile(0.99) / legs,
+		P999: roundTrips.quantile(0.999) / legs,
+		Max:  roundTrips.worst / legs,
+	}
+}

@@ -1,0 +1,98 @@
+package perf
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	// connectors is how many lanes connect at once.
+	connectors = 64
+	// readDepth is the most READs and atomics that a lane asks to have in flight.
+	readDepth = 128
+)
+
+// openLanes calls open once for each lane, many at a time. It gives up at the first failure, when
+// the control connection ends, or when no lane has opened for too long.
+func (e *end) openLanes(ctx context.Context, report func(Progress), open func(ctx context.Context, lane int) error) error {
+	var (
+		workers       sync.WaitGroup
+		taken, opened atomic.Int64
+	)
+	defer workers.Wait()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	done := make(chan struct{})
+	for range min(connectors, len(e.lanes)) {
+		workers.Go(func() {
+			for lane := int(taken.Add(1)) - 1; lane < len(e.lanes); lane = int(taken.Add(1)) - 1 {
+				if err := open(ctx, lane); err != nil {
+					fail(err)
+					return
+				}
+				if opened.Add(1) == int64(len(e.lanes)) {
+					close(done)
+				}
+			}
+		})
+	}
+
+	ticks := time.NewTicker(progressInterval)
+	defer ticks.Stop()
+	for seen, changed := 0, time.Now(); ; {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-e.control.conn.Done():
+			return fmt.Errorf("%w while the QPs were connecting", e.control.conn.Err())
+		case now := <-ticks.C:
+			if count := int(opened.Load()); count > seen {
+				seen, changed = count, now
+			} else if now.Sub(changed) > patience {
+				return ErrPeerLost
+			}
+			report(Progress{Connected: seen})
+		}
+	}
+}
+
+// openLane creates a lane's queue pair, posts its receives and lets connect connect it.
+func (e *end) openLane(index int, connect func(verbs.QP, cm.Params) (*cm.Conn, error)) error {
+	qp, err := e.pd.CreateQP(verbs.QPConfig{
+		SendCQ: e.cq, RecvCQ: e.cq, SendDepth: e.sendDepth(), RecvDepth: e.recvDepth(), InlineBytes: e.inline,
+	})
+	if err != nil {
+		return fmt.Errorf("creating QP %d of %d: %w", index+1, len(e.lanes), err)
+	}
+	e.lanes[index] = lane{qp: qp, index: index}
+	if err := qp.Modify(verbs.ToInit{}); err != nil {
+		return err
+	}
+	if e.in.announced {
+		if _, err := qp.PostRecv(e.appendReceives(nil, make([]verbs.Buffer, e.in.depth), index, 0, e.in.depth)...); err != nil {
+			return err
+		}
+	}
+	// A large READ may go out as many requests, so the read depth is not capped by the lane's.
+	depth := min(max(maxRequests/e.plan.qps, 1), readDepth, e.pd.Device().Info().Limits.ReadDepth)
+	if !e.plan.op.fetches() {
+		depth = 1
+	}
+	// Credits make RNR retries needless, and doing without them proves it.
+	conn, err := connect(qp, cm.Params{InitiatorDepth: depth, ResponderDepth: depth, RNRRetry: cm.None})
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.conns = append(e.conns, conn)
+	return nil
+}
