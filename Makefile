@@ -2,7 +2,7 @@ LINT_VERSION := 2.12.2
 LINT := $(if $(filter $(LINT_VERSION),$(shell golangci-lint version --short 2>/dev/null)),$(shell command -v golangci-lint),bin/golangci-lint-$(LINT_VERSION))
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 
-.PHONY: build test lint vet cross lab interop
+.PHONY: build test lint vet cross lab interop bench
 
 # The command, as bin/verbena.
 build:
@@ -28,6 +28,11 @@ lab:
 # The tests against Linux; see docs/testing.md.
 interop: lab
 	go test -tags interop -count=1 -p 2 -timeout 15m ./interop/...
+
+# Verbena beside its peers; see docs/benchmarks.md. BENCH holds flags and the names of groups.
+bench: build
+	CGO_ENABLED=0 go build -o bin/ ./bench/...
+	bin/bench $(BENCH)
 
 bin/golangci-lint-$(LINT_VERSION):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)

@@ -1,0 +1,89 @@
+//go:build linux
+
+// Command bench runs Verbena beside its peers and prints medians, ratios and which targets are met.
+//
+//	make bench BENCH="[flags] [GROUP...]"
+//
+// The machine's speed drifts, so the cases of a group take turns, round after round, and only
+// figures of one group are compared. A group is one file, group_NAME.go, that calls register.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/units"
+)
+
+type options struct {
+	rounds        int
+	duration      units.Duration
+	markdown, svg string
+	list          bool
+}
+
+func main() {
+	o := options{duration: units.Duration(time.Second)}
+	flag.IntVar(&o.rounds, "rounds", 5, "how often each case runs")
+	flag.Var(&o.duration, "for", "how many `seconds` a case runs each time, where it can be told")
+	flag.StringVar(&o.markdown, "markdown", "", "put the tables in this Markdown `file`, in place of those it has")
+	flag.StringVar(&o.svg, "svg", "", "draw the chart in this `file`")
+	flag.BoolVar(&o.list, "list", false, "list the groups")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := o.run(ctx, flag.Args())
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// run fails if a case does. A missed target is a result, not a failure.
+func (o options) run(ctx context.Context, names []string) error {
+	chosen, err := choose(names)
+	switch {
+	case err != nil:
+		return err
+	case o.rounds < 1 || o.duration <= 0:
+		return errors.New("-rounds and -for must be above zero")
+	case o.list:
+		for _, g := range chosen {
+			fmt.Printf("%-14s %s\n", g.name, g.title)
+		}
+		return nil
+	case !isolated():
+		return runIsolated(ctx)
+	}
+	r, err := newRig(ctx, time.Duration(o.duration))
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%s; %d rounds of %v\n", machine(), o.rounds, o.duration)
+	var (
+		reports  []report
+		failures error
+	)
+	for _, g := range chosen {
+		report := g.measure(ctx, r, o.rounds)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		report.writeText(os.Stdout)
+		reports, failures = append(reports, report), errors.Join(failures, report.err())
+	}
+	if o.markdown != "" {
+		failures = errors.Join(failures, updateMarkdown(o.markdown, reports))
+	}
+	if o.svg != "" {
+		failures = errors.Join(failures, os.WriteFile(o.svg, []byte(chart(reports)), 0o644))
+	}
+	return failures
+}

@@ -1,0 +1,84 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// perfField measures with `verbena perf ARGS` against its own peer, and returns one field of the
+// JSON times scale.
+func perfField(field string, scale float64, args string) measure {
+	return func(ctx context.Context, r *rig) (float64, error) {
+		words := append(strings.Fields("perf "+args), "--json")
+		if !slices.Contains(words, "-n") {
+			words = append(words, "-D", r.duration.String())
+		}
+		value, err := figure(command(ctx, r.verbena, words...), `"`+field+`":([^,}]+)`)
+		return value * scale, err
+	}
+}
+
+func perfBandwidth(args string) measure { return perfField("bytes_per_second", 1, args) }
+func perfRate(args string) measure      { return perfField("messages_per_second", 1, args) }
+func perfLatency(args string) measure   { return perfField("latency_p50_us", 1e-6, args+" --latency") }
+
+// ceiling measures what UDP sockets allow with the ICRC and both copies, and no protocol.
+func ceiling(ctx context.Context, r *rig) (float64, error) {
+	value, err := figure(command(ctx, r.ceiling, "-for", r.duration.String()), `(\d+) MiB/s`)
+	return value * (1 << 20), err
+}
+
+// qperfBandwidth measures kernel TCP with messages of size, such as "1M".
+func qperfBandwidth(size string) measure { return qperf("tcp_bw", size, `bw += +(\S+) bytes/sec`, 1) }
+
+// qperfLatency measures the mean of half a round trip over kernel TCP.
+func qperfLatency(size string) measure { return qperf("tcp_lat", size, `latency += +(\S+) ns`, 1e-9) }
+
+func qperf(test, size, pattern string, scale float64) measure {
+	const port = 19765
+	return func(ctx context.Context, r *rig) (float64, error) {
+		stop, err := serve(ctx, command(ctx, "qperf"), port)
+		if err != nil {
+			return 0, err
+		}
+		defer stop()
+		seconds := fmt.Sprint(math.Ceil(r.duration.Seconds())) // It takes whole seconds only.
+		value, err := figure(command(ctx, "qperf", "127.0.0.1", "-t", seconds, "-m", size, "-uu", test), pattern)
+		return value * scale, err
+	}
+}
+
+// The columns of ucx_perftest's CSV.
+const (
+	ucxMedianLatency = 1
+	ucxBandwidth     = 5
+	ucxRate          = 7
+)
+
+// ucx measures UCX over TCP and returns a column times scale. It counts iterations and has no time
+// limit, so perSecond says about how many take a second.
+func ucx(test string, size, perSecond, column int, scale float64) measure {
+	const port = 13337
+	return func(ctx context.Context, r *rig) (float64, error) {
+		count := max(int(float64(perSecond)*r.duration.Seconds()), 10)
+		server := command(ctx, "ucx_perftest")
+		client := command(ctx, "ucx_perftest", "127.0.0.1", "-t", test, "-s", strconv.Itoa(size),
+			"-n", strconv.Itoa(count), "-w", strconv.Itoa(count/10), "-f", "-v")
+		server.Env = append(os.Environ(), "UCX_TLS=tcp", "UCX_NET_DEVICES=lo")
+		client.Env = server.Env
+		stop, err := serve(ctx, server, port)
+		if err != nil {
+			return 0, err
+		}
+		defer stop()
+		value, err := figure(client, fmt.Sprintf(`(?m)^ *(?:[\d.]+,){%d}([\d.]+)`, column))
+		return value * scale, err
+	}
+}
