@@ -65,3 +65,12 @@ func Sooner(a, b time.Time) time.Time {
 	}
 	return a
 }
+
+// DatagramSize returns the size of the IP packet that carries a packet of n bytes to dest.
+func DatagramSize(dest netip.Addr, n int) int {
+	const ipv4, ipv6, udp = 20, 40, 8
+	if dest.Is4() {
+		return ipv4 + udp + n
+	}
+	return ipv6 + udp + n
+}

@@ -60,7 +60,7 @@ func (l *faultyLink) Write(packets []link.Packet) {
 }
 
 func (l *faultyLink) hold(packet link.Packet, due time.Time, reordered bool) {
-	if _, ok := l.line.Add(packet.Route, packet.Data, due, reordered); ok {
+	if l.line.Add(packet.Route, packet.Data, due, reordered) {
 		packet.Route.Hold()
 	} else {
 		l.counters.Add(stats.LinkDrops, 1)

@@ -35,11 +35,11 @@ type Held[T any] struct {
 	index int
 }
 
-// Add holds a copy of a packet and returns the copy, or reports that the line is full. A reordered
-// packet leaves behind the next one that is not.
-func (l *Line[T]) Add(label T, data []byte, due time.Time, reordered bool) ([]byte, bool) {
+// Add holds a copy of a packet, unless the line is full. A reordered packet leaves behind the next
+// one that is not.
+func (l *Line[T]) Add(label T, data []byte, due time.Time, reordered bool) bool {
 	if l.bytes+len(data) > maxHeldBytes || len(l.held) == maxHeldPackets {
-		return nil, false
+		return false
 	}
 	h, ok := l.spare.Get().(*Held[T])
 	if !ok {
@@ -55,7 +55,7 @@ func (l *Line[T]) Add(label T, data []byte, due time.Time, reordered bool) ([]by
 		l.Pass(due)
 	}
 	heap.Push(&l.held, h)
-	return h.Data, true
+	return true
 }
 
 // Pass says that a packet leaves at the given time, so that reordered ones may follow it.
