@@ -68,6 +68,12 @@ func (a *Adapter) Open(config ContextConfig) (*Context, error) {
 	return c, nil
 }
 
+// Own returns the one context of a new adapter, whose Close closes the adapter.
+func (a *Adapter) Own() *Context {
+	c, _ := a.Open(ContextConfig{OwnsAdapter: true}) // Only a closed adapter refuses.
+	return c
+}
+
 // Adapter returns the adapter that the context opens.
 func (c *Context) Adapter() *Adapter { return c.adapter }
 

@@ -62,6 +62,7 @@ type QP struct {
 	sendCQ, recvCQ *CQ
 	// draining is true in SQD until the event that ends it.
 	draining bool
+	drops    uint64
 
 	receives *RecvQueue
 	// recv is the receive being filled, if holding.
@@ -148,6 +149,14 @@ func (qp *QP) Explain(work string, fault *Fault) error {
 	qp.Counters.Add(stats.FailedWork, 1)
 	qp.Host.Logger.Warn(err.Error())
 	return err
+}
+
+// NoteDrop logs why a message was dropped. Drops can come in floods, so it tells the first and then
+// ever fewer; the counters have them all.
+func (qp *QP) NoteDrop(work string, reason error) {
+	if qp.drops++; qp.drops&(qp.drops-1) == 0 {
+		qp.Host.Logger.Warn(fmt.Sprintf("QP %v: %s dropped: %v (%d so far)", qp.Number, work, reason, qp.drops))
+	}
 }
 
 // Flush completes what a queue pair in Error or SQE will never carry out. In other states it does

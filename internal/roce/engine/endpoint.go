@@ -1,0 +1,183 @@
+package engine
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/roce/message"
+	"github.com/verbena-rdma/verbena/internal/roce/rc"
+	"github.com/verbena-rdma/verbena/internal/roce/unreliable"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// endpoint is the engine's side of a queue pair.
+type endpoint struct {
+	engine *engine
+	qp     *work.QP
+	// service is set from RTR until Error or Reset.
+	service *service
+	groups  []netip.Addr
+}
+
+// service is one life of a queue pair's protocol machine. A stopped one stays on the engine's lists
+// until its turn, and is then passed over.
+type service struct {
+	endpoint *endpoint
+	qp       *work.QP
+	machine  interface {
+		Pending() bool
+		Transmit(message.Output)
+	}
+	// The same machine by its type: connected for RC and UC, and then rc too for RC.
+	connected interface {
+		HandlePacket(clock.Instant, *wire.Packet)
+		Settle()
+	}
+	rc       *rc.Conn
+	datagram *unreliable.Datagram
+	// peer is where packets go: for UD, where the last one went.
+	peer *peer
+
+	stopped, established bool
+	// These say which of the engine's lists and counts the service is in.
+	unpaced, waiting, inFlight bool
+	alarm                      clock.Instant
+	heapIndex                  int
+}
+
+func (e *engine) Attach(qp *work.QP) device.Endpoint {
+	ep := &endpoint{engine: e, qp: qp}
+	e.endpoints[qp.Number] = ep
+	return ep
+}
+
+func (ep *endpoint) Prepare(to verbs.State, next *verbs.QPAttributes) error {
+	switch now := &ep.qp.Attr; {
+	case to == verbs.StateReset || to == verbs.StateError:
+		ep.stop()
+	case to == verbs.StateRTR && ep.service == nil && ep.qp.Type != verbs.UD:
+		return ep.connect(next)
+	case ep.service != nil && ep.qp.Type != verbs.UD && (next.Path != now.Path || next.MTU != now.MTU):
+		return fmt.Errorf("%w: the path and its MTU cannot change until the QP is reset", verbs.ErrInvalid)
+	}
+	return nil
+}
+
+// connect resolves the path of a connected queue pair. Its machine starts in Kick, with the new
+// attributes in place.
+func (ep *endpoint) connect(next *verbs.QPAttributes) error {
+	if !next.MTU.Valid() {
+		return fmt.Errorf("%w: the MTU must be 256, 512, 1024, 2048 or 4096, not %d", verbs.ErrInvalid, next.MTU)
+	}
+	if next.Path.Dest.Unmap().IsMulticast() {
+		return fmt.Errorf("%w: only UD can send to the multicast address %v", verbs.ErrInvalid, next.Path.Dest)
+	}
+	e := ep.engine
+	p, mtu, err := e.measure(next.Path)
+	if err != nil {
+		return err
+	}
+	if next.MTU > mtu {
+		defer e.release(p)
+		return fmt.Errorf("%w: MTU %d is too large for the path to %v, whose packets hold %d bytes: use %d, or raise the interface's MTU to %d",
+			verbs.ErrInvalid, next.MTU, p.path.Dest, p.route.MTU, mtu, int(next.MTU)+headroom(p.path.Dest))
+	}
+	next.Path = p.path
+	ep.service = &service{endpoint: ep, qp: ep.qp, peer: p}
+	return nil
+}
+
+// measure acquires the peer of path, and returns it with the largest MTU that fits now.
+func (e *engine) measure(path verbs.Path) (*peer, verbs.MTU, error) {
+	p, err := e.paths.acquire(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	if err := e.out.route(p); err != nil {
+		e.release(p)
+		return nil, 0, err
+	}
+	return p, largestMTU(p.route.MTU, p.path.Dest), nil
+}
+
+func (ep *endpoint) Kick() {
+	if ep.qp.Type == verbs.UD && ep.service == nil && ep.qp.State() == verbs.StateRTR {
+		ep.service = &service{endpoint: ep, qp: ep.qp}
+	}
+	s := ep.service
+	if s == nil {
+		ep.qp.Flush()
+		return
+	}
+	if s.machine == nil {
+		s.start()
+	}
+	ep.engine.review(s)
+
+}
+
+func (s *service) start() {
+	switch s.qp.Type {
+	case verbs.RC:
+		s.rc = rc.New(s.qp, &s.peer.window)
+		s.machine, s.connected = s.rc, s.rc
+	case verbs.UC:
+		uc := unreliable.NewConnected(s.qp)
+		s.machine, s.connected = uc, uc
+	case verbs.UD:
+		s.datagram = unreliable.NewDatagram(s.qp, s.aimDatagram)
+		s.machine = s.datagram
+	}
+}
+
+// aimDatagram routes the next datagram. The service keeps the peer until it sends to another, as
+// the address handle may be closed while its datagrams are still queued.
+func (s *service) aimDatagram(path verbs.Path) (verbs.MTU, error) {
+	e := s.endpoint.engine
+	if s.peer == nil || s.peer.path != path {
+		p, err := e.paths.acquire(path)
+		if err != nil {
+			return 0, err
+		}
+		if s.peer != nil {
+			e.release(s.peer)
+		}
+		s.peer = p
+	}
+	if err := e.out.route(s.peer); err != nil {
+		return 0, err
+	}
+	return largestMTU(s.peer.route.MTU, path.Dest), nil
+}
+
+// stop ends the service, if there is one.
+func (ep *endpoint) stop() {
+	e, s := ep.engine, ep.service
+	if s == nil {
+		return
+	}
+	ep.service, s.stopped = nil, true
+	if s.rc != nil {
+		s.rc.Stop(e.out.aim(s))
+		e.out.flush()
+		e.timers.cancel(s)
+		e.setInFlight(s, false)
+		e.reviewPeer(s.peer)
+	}
+	if s.peer != nil {
+		e.release(s.peer)
+	}
+}
+
+func (ep *endpoint) Close() {
+	ep.stop()
+	for _, group := range slices.Clone(ep.groups) {
+		ep.leave(group)
+	}
+	delete(ep.engine.endpoints, ep.qp.Number)
+}

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// management is QP1, through which the connection manager sends. It implements [ibcm.Fabric].
+type management struct {
+	adapter  *device.Adapter
+	engine   *engine
+	counters stats.QP
+	psn      verbs.PSN
+}
+
+// along runs f with the engine's output aimed along path.
+func (m *management) along(path verbs.Path, f func(*peer, verbs.MTU)) error {
+	return m.adapter.Do(func() error {
+		p, mtu, err := m.engine.measure(path)
+		if err == nil {
+			f(p, mtu)
+			m.engine.release(p)
+		}
+		return err
+	})
+}
+
+func (m *management) Resolve(path verbs.Path) (resolved verbs.Path, largest verbs.MTU, err error) {
+	err = m.along(path, func(p *peer, mtu verbs.MTU) { resolved, largest = p.path, mtu })
+	return resolved, largest, err
+}
+
+func (m *management) SendMAD(path verbs.Path, mad []byte) error {
+	return m.along(path, func(*peer, verbs.MTU) {
+		out := &m.engine.out
+		out.destQP, out.counters = wire.ManagementQPN, &m.counters
+		p := out.Packet(wire.SendOnly.On(verbs.UD), m.psn)
+		p.QKey, p.SourceQP, p.Payload = wire.ManagementQKey, wire.ManagementQPN, mad
+		out.Emit(p)
+		out.flush()
+		m.psn = m.psn.Add(1)
+	})
+}
+
+func (e *engine) receiveMAD(a *link.Arrival, p *wire.Packet) {
+	switch {
+	case p.Opcode != wire.SendOnly.On(verbs.UD) || a.Dest.IsMulticast():
+		e.refuse(stats.Malformed)
+	case p.QKey != wire.ManagementQKey:
+		e.refuse(stats.WrongQKey)
+	default:
+		e.counters.Add(stats.ReceivedPackets, 1)
+		e.counters.Add(stats.ReceivedBytes, len(a.Data))
+		e.manager.HandleMAD(a.Source.Addr(), a.Dest, p.Payload)
+	}
+}

@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/random"
+	"github.com/verbena-rdma/verbena/internal/roce/ibcm"
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/roce/link/capture"
+	"github.com/verbena-rdma/verbena/internal/roce/link/faulty"
+	"github.com/verbena-rdma/verbena/internal/roce/link/local"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Config describes a RoCE adapter.
+type Config struct {
+	// Addrs are the addresses of Link. Aliases are further ones that only the adapter itself reaches.
+	Addrs, Aliases []netip.Addr
+	// Link is the network, or nil for none. Open takes it over, even if it fails.
+	Link link.Link
+	// LinkMTU is the MTU of the first address's interface. Zero means a large one.
+	LinkMTU int
+	// Counters are the ones that Link counts in, if any.
+	Counters *stats.Device
+	Faults   faults.Config
+	Capture  io.Writer
+	Logger   *slog.Logger
+	// Spin is as in [device.Config].
+	Spin time.Duration
+}
+
+// Open starts a RoCE adapter. Its packets pass through
+//
+//	engine → fault injection → capture → delivery to its own addresses → Link
+func Open(config Config) (*device.Adapter, error) {
+	gids := slices.Concat(config.Addrs, config.Aliases)
+	counters, logger := cmp.Or(config.Counters, &stats.Device{}), cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	own := local.Wrap(config.Link, config.Addrs, config.Aliases, counters)
+	top, err := wrap(own, &config, gids, counters)
+	if err != nil {
+		return nil, errors.Join(err, own.Close())
+	}
+	e := &engine{
+		link: top, counters: counters, limits: device.DefaultLimits,
+		paths:     paths{link: top, gids: gids, counters: counters, peers: map[verbs.Path]*peer{}},
+		endpoints: map[verbs.QPN]*endpoint{}, groups: map[netip.Addr][]*endpoint{},
+	}
+	e.out.paths = &e.paths
+	// A locally administered EUI-64, which is no vendor's.
+	guid := verbs.GUID(random.Uint64()>>8 | 0x02<<56)
+	info := verbs.DeviceInfo{Transport: verbs.RoCE, GUID: guid, MTU: largestMTU(cmp.Or(config.LinkMTU, 1<<16), gids[0]), Limits: e.limits}
+	adapter := device.New(device.Config{Info: info, GIDs: gids, Transport: e, Counters: counters, Logger: logger, Spin: config.Spin})
+	qp1 := &management{adapter: adapter, engine: e, counters: stats.QP{Device: counters}}
+	e.manager = ibcm.New(ibcm.Config{GUID: guid, Addrs: gids, Logger: logger, Fabric: qp1})
+	adapter.Start(e.manager)
+	return adapter, nil
+}
+
+func wrap(l link.Link, config *Config, gids []netip.Addr, counters *stats.Device) (link.Link, error) {
+	if len(gids) == 0 {
+		return nil, fmt.Errorf("%w: a device needs an address", verbs.ErrInvalid)
+	}
+	err := config.Faults.Validate()
+	if err == nil && config.Capture != nil {
+		l, err = capture.Wrap(l, config.Capture, func(addr netip.Addr) bool {
+			return slices.ContainsFunc(gids, func(gid netip.Addr) bool { return sameHost(gid, addr) })
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return faulty.Wrap(l, config.Faults, counters), nil
+}

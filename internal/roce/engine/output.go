@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// A batch leaves as soon as it holds what one segmented send carries: it is then still in the
+// cache, and the peer can start on it.
+const (
+	batchBytes   = 65000
+	batchPackets = 128
+)
+
+// output builds packets one after another in the buffer that the link sends from.
+type output struct {
+	paths *paths
+
+	// Packets go to destQP at peer, and are counted in counters. A nil peer has no route.
+	peer     *peer
+	destQP   verbs.QPN
+	counters *stats.QP
+	packet   wire.Packet
+
+	buffer []byte
+	batch  []link.Packet
+	// volume counts the bytes ever emitted.
+	volume int64
+}
+
+// aim makes the following packets those of s.
+func (o *output) aim(s *service) *output {
+	o.destQP, o.counters = s.qp.Attr.DestQPN, &s.qp.Counters
+	if s.peer != nil {
+		_ = o.route(s.peer) // Without a route the packets count as lost, and the usual recovery applies.
+	}
+	return o
+}
+
+// route makes the following packets go to p, whose route it refreshes if need be.
+func (o *output) route(p *peer) error {
+	if o.peer = p; !p.stale() {
+		return nil
+	}
+	o.flush()
+	err := o.paths.resolve(p)
+	if err != nil {
+		o.peer = nil
+	}
+	return err
+}
+
+// Packet implements [message.Output].
+func (o *output) Packet(opcode wire.Opcode, psn verbs.PSN) *wire.Packet {
+	o.packet = wire.Packet{Opcode: opcode, PKey: wire.DefaultPKey, DestQP: o.destQP, PSN: psn}
+	return &o.packet
+}
+
+// Emit implements [message.Output].
+func (o *output) Emit(p *wire.Packet) {
+	size := p.Size()
+	if o.volume += int64(size); o.peer == nil {
+		o.counters.Device.Add(stats.SendErrors, 1)
+		return
+	}
+	if len(o.buffer)+size > cap(o.buffer) || len(o.batch) == batchPackets {
+		o.makeRoom(size)
+	}
+	start := len(o.buffer)
+	headers := len(p.AppendHeaders(o.buffer)) - start
+	o.buffer = o.buffer[:start+size]
+	o.peer.prefix.Fill(o.buffer[start:], headers, p.Payload)
+	o.batch = append(o.batch, link.Packet{Route: o.peer.route, Data: o.buffer[start:]})
+	o.counters.Add(stats.SentPackets, 1)
+	o.counters.Add(stats.SentBytes, size)
+	o.counters.Device.Add(stats.PathHits, 1)
+}
+
+// makeRoom sends the batch. The buffer grows with use, since a simulation has thousands of devices.
+func (o *output) makeRoom(size int) {
+	need := len(o.buffer) + size
+	if o.flush(); need > cap(o.buffer) && cap(o.buffer) < batchBytes {
+		o.buffer = make([]byte, 0, min(4*need, batchBytes))
+	}
+}
+
+func (o *output) flush() {
+	if len(o.batch) > 0 {
+		o.paths.link.Write(o.batch)
+		o.buffer, o.batch = o.buffer[:0], o.batch[:0]
+	}
+}

@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"container/heap"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+)
+
+// timers is a heap of services by alarm. Every ACK postpones a deadline, so an alarm is only ever
+// moved forward in place; one that turns out early is set again when it rings.
+type timers []*service
+
+// advance makes sure that the alarm of s rings no later than deadline.
+func (t *timers) advance(s *service, deadline clock.Instant) {
+	if !deadline.Sooner(s.alarm) {
+		return
+	}
+	set := s.alarm != clock.Never
+	if s.alarm = deadline; set {
+		heap.Fix(t, s.heapIndex)
+	} else {
+		heap.Push(t, s)
+	}
+}
+
+func (t *timers) cancel(s *service) {
+	if s.alarm != clock.Never {
+		heap.Remove(t, s.heapIndex)
+		s.alarm = clock.Never
+	}
+}
+
+func (t *timers) next() clock.Instant {
+	if len(*t) == 0 {
+		return clock.Never
+	}
+	return (*t)[0].alarm
+}
+
+// due removes and returns a service whose alarm has rung, if there is one.
+func (t *timers) due(now clock.Instant) *service {
+	if !t.next().Due(now) {
+		return nil
+	}
+	s := (*t)[0]
+	t.cancel(s)
+	return s
+}
+
+func (t *timers) Len() int           { return len(*t) }
+func (t *timers) Less(i, j int) bool { return (*t)[i].alarm < (*t)[j].alarm }
+
+func (t *timers) Swap(i, j int) {
+	h := *t
+	h[i], h[j] = h[j], h[i]
+	h[i].heapIndex, h[j].heapIndex = i, j
+}
+
+func (t *timers) Push(item any) {
+	s := item.(*service)
+	s.heapIndex, *t = len(*t), append(*t, s)
+}
+
+func (t *timers) Pop() any {
+	last := len(*t) - 1
+	s := (*t)[last]
+	(*t)[last], *t = nil, (*t)[:last]
+	return s
+}

@@ -1,0 +1,83 @@
+// Package message cuts SENDs and WRITEs into packets and puts them together again, which the
+// reliable and the unreliable services do alike. It does no I/O and reads no clock.
+package message
+
+import (
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Output takes the packets that a machine sends.
+type Output interface {
+	// Packet starts a packet to the queue pair's peer, without payload or flags.
+	Packet(opcode wire.Opcode, psn verbs.PSN) *wire.Packet
+	// Emit sends the packet. It can be changed and emitted again.
+	Emit(p *wire.Packet)
+}
+
+// A burst is what one queue pair sends in its turn: as much as one segmented UDP send carries.
+const (
+	burstBytes   = 65000
+	burstPackets = 64
+)
+
+// Burst counts down what is left of a queue pair's turn. The zero value is a whole turn.
+type Burst struct{ bytes, packets int }
+
+// Take grants up to want packets of the given payload, and none once the turn is over.
+func (b *Burst) Take(want, payload int) int {
+	size := payload + wire.MaxOverhead
+	n := min(want, burstPackets-b.packets, (burstBytes-b.bytes)/size)
+	b.packets, b.bytes = b.packets+n, b.bytes+n*size
+	return n
+}
+
+// Packets returns how many packets carry length bytes. An empty message takes one.
+func Packets(length int, mtu verbs.MTU) int { return max(1, (length+int(mtu)-1)/int(mtu)) }
+
+// Opcodes are the opcodes of a message's packets, by their place in it.
+type Opcodes struct{ First, Middle, Last, Only wire.Opcode }
+
+// At returns the opcode of a packet that is or is not the first and the last.
+func (o *Opcodes) At(first, last bool) wire.Opcode {
+	switch {
+	case first && last:
+		return o.Only
+	case first:
+		return o.First
+	case last:
+		return o.Last
+	}
+	return o.Middle
+}
+
+var opcodes = [...]Opcodes{
+	verbs.OpSend:           {wire.SendFirst, wire.SendMiddle, wire.SendLast, wire.SendOnly},
+	verbs.OpSendImm:        {wire.SendFirst, wire.SendMiddle, wire.SendLastImm, wire.SendOnlyImm},
+	verbs.OpSendInvalidate: {wire.SendFirst, wire.SendMiddle, wire.SendLastInvalidate, wire.SendOnlyInvalidate},
+	verbs.OpWrite:          {wire.WriteFirst, wire.WriteMiddle, wire.WriteLast, wire.WriteOnly},
+	verbs.OpWriteImm:       {wire.WriteFirst, wire.WriteMiddle, wire.WriteLastImm, wire.WriteOnlyImm},
+}
+
+// Segment emits count packets of the SEND or WRITE w, from the one numbered psn on. On RC the
+// last of them asks for an ACK.
+func Segment(qp *work.QP, w *work.Send, psn verbs.PSN, count int, out Output) *work.Fault {
+	mtu, index := int(qp.Attr.MTU), psn.Sub(w.FirstPSN)
+	data, fault := qp.Gather(w, index*mtu, min(count*mtu, w.Length-index*mtu))
+	if fault != nil {
+		return fault
+	}
+	p := out.Packet(0, psn)
+	p.Remote, p.Length, p.Imm, p.Invalidate = w.Remote, uint32(w.Length), w.Imm, w.Invalidate
+	for end := index + count; index < end; index++ {
+		last, n := index == w.Packets-1, min(mtu, len(data))
+		p.Opcode = opcodes[w.Op].At(index == 0, last).On(qp.Type)
+		p.Solicited = last && w.Flags&verbs.Solicited != 0 && w.Op != verbs.OpWrite
+		p.AckRequest = qp.Type == verbs.RC && index == end-1
+		p.Payload, data = data[:n], data[n:]
+		out.Emit(p)
+		p.PSN = p.PSN.Add(1)
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+// Package rc is the reliable connected service: a requester and a responder for one queue pair.
+//
+// The machines do no I/O, start no goroutines and read no clock. Their driver hands them packets
+// and the time, calls Settle after a run of packets, and lets them transmit while they want to.
+// After any call the queue pair may have failed; the driver then calls Stop.
+//
+// Recovery is go-back-N, as the wire demands. The requester goes back when:
+//
+//	cause                                    spends     then sends
+//	sequence NAK                             a retry    a smaller window
+//	response beyond an unanswered READ       nothing    a smaller window
+//	RNR NAK, once its wait is over           RNR retry  one packet, until it is acknowledged
+//	ACK timeout                              a retry    one packet, until it is acknowledged
+//
+// Well before the ACK timeout it probes: it repeats the first and the last packet in flight, which
+// any responder answers with an ACK or a NAK that says where things stand.
+package rc
+
+import (
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/roce/congestion"
+	"github.com/verbena-rdma/verbena/internal/roce/message"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/work"
+)
+
+// Conn is both halves of a connection.
+type Conn struct {
+	Requester Requester
+	responder responder
+	// responded is true if the last packet was a response, so that unsettled stores are the
+	// requester's.
+	responded bool
+}
+
+// New returns the connection of a queue pair that has reached RTR.
+func New(qp *work.QP, window *congestion.Window) *Conn {
+	return &Conn{
+		Requester: Requester{qp: qp, window: window},
+		responder: responder{qp: qp, expected: qp.Attr.RecvPSN, lastPlaced: qp.Attr.RecvPSN.Add(-1)},
+	}
+}
+
+// HandlePacket takes a packet of the RC service from the peer. Its payload must stay as it is
+// until Settle.
+func (c *Conn) HandlePacket(now clock.Instant, p *wire.Packet) {
+	if response := p.Opcode.Is(wire.Response); response != c.responded {
+		c.Settle()
+		c.responded = response
+	}
+	switch {
+	case c.responder.qp.Failed():
+	case c.responded:
+		c.Requester.handleResponse(now, p)
+	default:
+		c.responder.handleRequest(p)
+	}
+}
+
+// Settle finishes storing the payloads handed in so far.
+func (c *Conn) Settle() {
+	if c.responded {
+		c.Requester.settle()
+	} else {
+		c.responder.settle()
+	}
+}
+
+// Pending reports whether there are responses to transmit. They take no room in the window.
+func (c *Conn) Pending() bool { return c.responder.pending() }
+
+// Transmit sends a burst of responses.
+func (c *Conn) Transmit(out message.Output) { c.responder.transmit(out) }
+
+// Stop ends the connection. It sends the acknowledgement that is still owed, since the messages
+// have been delivered, and gives the requester's share of the window back.
+func (c *Conn) Stop(out message.Output) {
+	c.responder.acknowledge(out)
+	c.Requester.uncharge(c.Requester.charged)
+}

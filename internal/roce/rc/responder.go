@@ -1,0 +1,211 @@
+package rc
+
+import (
+	"encoding/binary"
+
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/internal/roce/message"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// responder carries out the peer's requests, each once and in order, and answers them.
+type responder struct {
+	qp        *work.QP
+	assembler message.Assembler
+	expected  verbs.PSN
+	msn       wire.MSN
+	replies   replies
+
+	// lastPlaced is the latest SEND or WRITE packet, which is what an ACK names. Naming a later READ
+	// would make Linux complete it, even if its response was lost.
+	lastPlaced verbs.PSN
+	// One ACK answers all the packets that came together, and a NAK for expected does so too.
+	ackDue bool
+	nak    wire.Syndrome
+	// naked is true from a NAK until the expected packet comes. A gap earns one NAK.
+	naked bool
+	// doom is a fault that ends the connection, once the requests before it have been answered.
+	doom *doom
+}
+
+type doom struct {
+	psn   verbs.PSN
+	work  string
+	fault *work.Fault
+}
+
+func (r *responder) handleRequest(p *wire.Packet) {
+	switch ahead := p.PSN.Sub(r.expected); {
+	case r.doom != nil:
+	case ahead < 0:
+		r.qp.Counters.Add(stats.DuplicateRequests, 1)
+		if p.Opcode.Is(wire.Send | wire.Write) {
+			r.ackDue = true
+		} else {
+			r.replies.replay(p, r.qp.Attr.MTU)
+		}
+	case ahead > 0:
+		r.qp.Counters.Add(stats.OutOfSequenceRequests, 1)
+		if !r.naked {
+			r.nak, r.naked = wire.NAKSequence, true
+		}
+	default:
+		r.execute(p)
+	}
+}
+
+func (r *responder) execute(p *wire.Packet) {
+	r.nak, r.naked = 0, false
+	var fault *work.Fault
+	if p.Opcode.Is(wire.Send | wire.Write) {
+		fault = r.place(p)
+	} else {
+		fault = r.fetch(p)
+	}
+	switch {
+	case fault == message.NotReady:
+		r.qp.Counters.Add(stats.SentRNR, 1)
+		r.nak, r.naked = wire.RNR(r.qp.Attr.MinRNRTimer), true
+	case fault != nil:
+		r.qp.Settle() // Whatever comes of it, the message has failed.
+		r.doom = &doom{p.PSN, "incoming " + p.Opcode.String(), fault}
+	case p.Opcode.Is(wire.Last):
+		r.msn = r.msn.Next()
+	}
+}
+
+func (r *responder) place(p *wire.Packet) *work.Fault {
+	fault := r.assembler.Accept(r.qp, p)
+	if fault == nil {
+		r.lastPlaced, r.expected = p.PSN, p.PSN.Add(1)
+		r.ackDue = r.ackDue || p.AckRequest
+	}
+	return fault
+}
+
+// fetch checks a READ or carries out an atomic, and queues its reply.
+func (r *responder) fetch(p *wire.Packet) (fault *work.Fault) {
+	reply := reply{opcode: p.Opcode, msn: r.msn.Next(), span: span{p.PSN, p.PSN.Add(1)}}
+	switch depth := r.qp.Attr.ResponderDepth; {
+	case !p.Opcode.Defined():
+		return message.Invalid("this device does not have that operation")
+	case r.assembler.Busy():
+		return message.Invalid("it came before the last packet of the previous message")
+	case !r.replies.hasRoom(depth):
+		return message.Invalid("the peer has more READs and atomics in flight than the responder depth (max_dest_rd_atomic) of %d", depth)
+	case p.Opcode != wire.ReadRequest:
+		reply.original, fault = r.update(p)
+	case int64(p.Length) > int64(r.qp.Host.Limits.MessageBytes):
+		return message.Invalid("%d bytes are more than the limit of %d", p.Length, r.qp.Host.Limits.MessageBytes)
+	default:
+		reply.end = p.PSN.Add(message.Packets(int(p.Length), r.qp.Attr.MTU))
+		_, fault = r.qp.Reach(p.Remote, int(p.Length), verbs.RemoteRead)
+	}
+	if fault == nil {
+		reply.start(p, reply.end)
+		r.replies.add(&reply)
+		r.expected, r.ackDue = reply.end, false // The reply acknowledges all before it.
+	}
+	return fault
+}
+
+func (r *responder) update(p *wire.Packet) (uint64, *work.Fault) {
+	op, need, operand := verbs.OpFetchAdd, verbs.RemoteAtomic, p.Operand
+	switch {
+	case p.Remote.Addr%memory.WordSize != 0:
+		return 0, message.Invalid("address %v is not a multiple of 8", p.Remote.Addr)
+	case p.Opcode == wire.CompareSwap:
+		op = verbs.OpCompareSwap
+	case p.Opcode == wire.FetchAdd:
+	case p.Length != memory.WordSize || len(p.Payload) != memory.WordSize:
+		return 0, message.Invalid("it announces %d bytes and carries %d, where both must be 8", p.Length, len(p.Payload))
+	default:
+		op, need, operand = verbs.OpAtomicWrite, verbs.RemoteWrite, binary.NativeEndian.Uint64(p.Payload)
+	}
+	word, fault := r.qp.Reach(p.Remote, memory.WordSize, need)
+	if fault != nil {
+		return 0, fault
+	}
+	original, err := r.qp.Host.Mover.Update(word, op, p.Compare, operand)
+	if err != nil {
+		return 0, &work.Fault{Status: verbs.StatusRemoteAccess, Reason: err}
+	}
+	return original, nil
+}
+
+func (r *responder) settle() {
+	if fault := r.assembler.Settle(r.qp); fault != nil {
+		r.doom = &doom{r.lastPlaced, r.assembler.Work(), fault}
+	}
+}
+
+func (r *responder) pending() bool {
+	return r.ackDue || r.nak != 0 || r.doom != nil || r.replies.due() != nil
+}
+
+// transmit sends responses in the order of their sequence numbers: an acknowledgement that
+// overtook a reply would be an implied NAK.
+func (r *responder) transmit(out message.Output) {
+	var burst message.Burst
+	for reply := r.replies.due(); reply != nil; reply = r.replies.due() {
+		count := burst.Take(reply.stop.Sub(reply.next), min(reply.length, int(r.qp.Attr.MTU)))
+		if count == 0 {
+			return
+		}
+		if fault := reply.transmit(r.qp, count, out); fault != nil {
+			r.abandon(reply, fault, out)
+		}
+	}
+	r.acknowledge(out)
+}
+
+// abandon gives up a READ whose memory has gone.
+func (r *responder) abandon(reply *reply, fault *work.Fault, out message.Output) {
+	if !reply.served {
+		r.doom, r.replies = &doom{reply.next, "incoming READ", fault}, replies{}
+		return
+	}
+	// The READ may be long complete, its region rightly closed, and this a stray duplicate. Then
+	// the requester ignores the NAK, and the connection must live.
+	r.respond(nakFor(fault), reply.next, out)
+	reply.next = reply.stop
+}
+
+func (r *responder) acknowledge(out message.Output) {
+	switch d := r.doom; {
+	case d != nil:
+		r.respond(nakFor(d.fault), d.psn, out)
+		event := verbs.EventQPFatal
+		if d.fault.Status == verbs.StatusRemoteAccess {
+			event = verbs.EventQPAccessError
+		} else if d.fault.Status == verbs.StatusRemoteInvalidRequest {
+			event = verbs.EventQPRequestError
+		}
+		r.qp.Fail(d.work, d.fault, event)
+	case r.nak != 0:
+		r.respond(r.nak, r.expected, out)
+	case r.ackDue:
+		r.respond(wire.ACK, r.lastPlaced, out)
+	}
+	r.doom, r.nak, r.ackDue = nil, 0, false
+}
+
+func (r *responder) respond(syndrome wire.Syndrome, psn verbs.PSN, out message.Output) {
+	p := out.Packet(wire.Ack, psn)
+	p.Syndrome, p.MSN = syndrome, r.msn
+	out.Emit(p)
+}
+
+func nakFor(fault *work.Fault) wire.Syndrome {
+	switch fault.Status {
+	case verbs.StatusRemoteInvalidRequest, verbs.StatusLocalLength:
+		return wire.NAKInvalidRequest
+	case verbs.StatusRemoteAccess:
+		return wire.NAKRemoteAccess
+	default:
+		return wire.NAKRemoteOperation
+	}
+}

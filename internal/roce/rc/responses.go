@@ -1,0 +1,132 @@
+package rc
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// A NAK carries no reason, so these name the likely ones. The peer's own log has the real one.
+var nakFaults = map[wire.Syndrome]*work.Fault{
+	wire.NAKInvalidRequest: {Status: verbs.StatusRemoteInvalidRequest, Reason: errors.New(
+		"the peer refused it: its receive is too short, or its QP's access flags, read depth or path MTU do not allow it, or an atomic is misaligned")},
+	wire.NAKRemoteAccess: {Status: verbs.StatusRemoteAccess, Reason: errors.New(
+		"the peer refused the key: it is unknown, of another protection domain, lacks the right or does not cover the range")},
+	wire.NAKRemoteOperation: {Status: verbs.StatusRemoteOperation, Reason: errors.New(
+		"the peer could not carry it out: its receive's buffers are bad, or its completion queue overran")},
+}
+
+func (r *Requester) handleResponse(now clock.Instant, p *wire.Packet) {
+	if !r.started || p.PSN.Before(r.unacked) || !p.PSN.Before(r.fresh) {
+		return // A duplicate, or a ghost of an earlier connection.
+	}
+	r.window.Heard(now)
+	// Any response acknowledges the packets before its own, and an ACK that one too.
+	upTo, isACK := p.PSN, p.Opcode == wire.Ack && p.Syndrome.IsACK()
+	if isACK {
+		upTo = upTo.Add(1)
+	}
+	r.acknowledge(now, upTo)
+	switch {
+	case r.qp.Failed():
+	case r.unacked != upTo:
+		// The responder is past a READ or atomic whose response has not come: an implied NAK.
+		if r.lost(now) {
+			r.qp.Counters.Add(stats.LostResponses, 1)
+		}
+	case isACK:
+	case p.Opcode != wire.Ack:
+		r.handleData(now, p)
+	case p.Syndrome.IsRNR():
+		r.notReady(now, p.Syndrome.Timer())
+	case p.Syndrome == wire.NAKSequence:
+		r.qp.Counters.Add(stats.ReceivedSequenceErrors, 1)
+		if r.lost(now) {
+			r.spendRetry("the peer kept missing packets")
+		}
+	case nakFaults[p.Syndrome] != nil:
+		r.fail(nakFaults[p.Syndrome])
+	default:
+		r.fail(work.Faultf(verbs.StatusBadResponse, "the peer sent the reserved syndrome 0x%02x", uint8(p.Syndrome)))
+	}
+}
+
+// acknowledge takes the packets before upTo as delivered, up to the first that needs a response
+// of its own.
+func (r *Requester) acknowledge(now clock.Instant, upTo verbs.PSN) {
+	from := r.unacked
+	for r.unacked != upTo && !r.qp.Failed() {
+		w := r.qp.SQ.Oldest()
+		if w.Fetches() {
+			break
+		}
+		r.delivered(w, min(endOf(w).Sub(r.unacked), upTo.Sub(r.unacked)))
+	}
+	if r.unacked != from {
+		r.progressed(now, r.unacked.Sub(from))
+	}
+}
+
+// delivered moves unacked on by count packets of the oldest request, w.
+func (r *Requester) delivered(w *work.Send, count int) {
+	cost := min(count, r.next.Sub(r.unacked)) * r.cost(w)
+	r.flight -= cost
+	r.uncharge(cost)
+	r.window.Acked(cost)
+	if r.unacked = r.unacked.Add(count); r.next.Before(r.unacked) {
+		r.next = r.unacked
+	}
+	r.retire()
+}
+
+// handleData takes the response that the oldest request awaits next. Its place in the message goes
+// by its number alone: responders differ in the opcodes with which they resume a READ.
+func (r *Requester) handleData(now clock.Instant, p *wire.Packet) {
+	w, mtu := r.qp.SQ.Oldest(), int(r.qp.Attr.MTU)
+	offset, data := p.PSN.Sub(w.FirstPSN)*mtu, p.Payload
+	want := min(mtu, w.Length-offset)
+	if w.Op == verbs.OpAtomicWrite {
+		want = 0
+	}
+	if p.Opcode == wire.AtomicAck {
+		data = r.word(p.Original)
+	}
+	var fault *work.Fault
+	switch returnsWord := w.Op == verbs.OpCompareSwap || w.Op == verbs.OpFetchAdd; {
+	case !w.Fetches() || returnsWord != (p.Opcode == wire.AtomicAck):
+		fault = work.Faultf(verbs.StatusBadResponse, "the peer answered with %v", p.Opcode)
+	case len(data) != want:
+		fault = work.Faultf(verbs.StatusBadResponse, "%v carries %d bytes and not %d: both sides must use the same path MTU", p.Opcode, len(data), want)
+	default:
+		fault = r.qp.Scatter(w, offset, data)
+	}
+	if fault == nil && p.PSN.Add(1) == endOf(w) {
+		fault = r.qp.Settle()
+	}
+	if fault != nil {
+		r.fail(fault)
+		return
+	}
+	if p.PSN.Add(1) == r.fetches[0].end {
+		r.fetches = slices.Delete(r.fetches, 0, 1)
+	}
+	r.delivered(w, 1)
+	r.progressed(now, 1)
+}
+
+func (r *Requester) settle() {
+	if fault := r.qp.Settle(); fault != nil {
+		r.fail(fault)
+	}
+}
+
+// fail completes the oldest request with a fault, which ends the connection.
+func (r *Requester) fail(fault *work.Fault) {
+	r.qp.Settle() // Nothing may land in the request's buffers after its completion.
+	r.qp.FailSend(fault)
+}

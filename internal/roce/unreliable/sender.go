@@ -1,0 +1,56 @@
+// Package unreliable is the UC and UD services. Nothing is acknowledged or resent: a send completes
+// when its packets have left, and a message that cannot be delivered is dropped and counted. Like
+// package rc, it does no I/O and reads no clock.
+package unreliable
+
+import (
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// sender is what the two services' send sides share.
+type sender struct {
+	qp      *work.QP
+	started bool
+	psn     verbs.PSN
+	// begun is true while the oldest request is partly sent.
+	begun bool
+}
+
+// Pending reports whether there is something to transmit.
+func (s *sender) Pending() bool {
+	if s.begun {
+		return true
+	}
+	s.qp.Drained()
+	return s.qp.State() == verbs.StateRTS && s.qp.SQ.Len() > 0
+}
+
+// current returns the request to send, after carrying out or failing those that send nothing.
+func (s *sender) current() *work.Send {
+	for !s.begun && s.Pending() {
+		if !s.started {
+			s.started, s.psn = true, s.qp.Attr.SendPSN
+		}
+		switch w := s.qp.SQ.Oldest(); {
+		case !s.qp.Begin(w):
+			s.finish(w.Fault)
+		case w.IsLocal():
+			s.finish(nil)
+		default:
+			s.begun, w.FirstPSN = true, s.psn
+		}
+	}
+	if !s.begun {
+		return nil
+	}
+	return s.qp.SQ.Oldest()
+}
+
+func (s *sender) finish(fault *work.Fault) {
+	if s.begun = false; fault != nil {
+		s.qp.FailSend(fault)
+	} else {
+		s.qp.CompleteSend()
+	}
+}

@@ -1,0 +1,92 @@
+package unreliable
+
+import (
+	"errors"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/roce/message"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+var errGap = &work.Fault{Status: verbs.StatusRemoteInvalidRequest, Reason: errors.New("one of its packets was lost")}
+
+// Connected is the machine of a UC queue pair.
+type Connected struct {
+	sender
+	assembler message.Assembler
+	expected  verbs.PSN
+}
+
+// NewConnected returns the machine of a UC queue pair that has reached RTR.
+func NewConnected(qp *work.QP) *Connected {
+	return &Connected{sender: sender{qp: qp}, expected: qp.Attr.RecvPSN}
+}
+
+// Transmit sends a burst.
+func (c *Connected) Transmit(out message.Output) {
+	var burst message.Burst
+	for w := c.current(); w != nil; w = c.current() {
+		w.Packets = message.Packets(w.Length, c.qp.Attr.MTU)
+		left := w.Packets - c.psn.Sub(w.FirstPSN)
+		count := burst.Take(left, min(w.Length, int(c.qp.Attr.MTU)))
+		if count == 0 {
+			return
+		}
+		fault := message.Segment(c.qp, w, c.psn, count, out)
+		if c.psn = c.psn.Add(count); fault != nil || count == left {
+			c.finish(fault)
+		}
+	}
+}
+
+// HandlePacket takes a packet of the UC service from the peer. Its payload must stay as it is until
+// Settle. The first packet of a message is accepted whatever its number, as the specification says.
+func (c *Connected) HandlePacket(_ clock.Instant, p *wire.Packet) {
+	if !p.Opcode.Defined() {
+		c.qp.Counters.Device.Add(stats.Malformed, 1)
+		return
+	}
+	first := p.Opcode.Is(wire.First)
+	if p.PSN != c.expected {
+		c.qp.Counters.Add(stats.OutOfSequenceRequests, 1)
+	}
+	if c.assembler.Busy() && (first || p.PSN != c.expected) {
+		c.drop(c.assembler.Work(), errGap)
+	}
+	if c.expected = p.PSN.Add(1); !first && !c.assembler.Busy() {
+		return
+	}
+	if fault := c.assembler.Accept(c.qp, p); fault != nil {
+		c.drop("incoming "+p.Opcode.String(), fault)
+	}
+}
+
+// Settle finishes storing the payloads handed in so far.
+func (c *Connected) Settle() {
+	if fault := c.assembler.Settle(c.qp); fault != nil {
+		c.drop(c.assembler.Work(), fault)
+	}
+}
+
+func (c *Connected) drop(name string, fault *work.Fault) {
+	c.qp.Settle() // Whatever comes of it, the message has failed.
+	c.assembler = message.Assembler{}
+	drop(c.qp, name, fault)
+}
+
+// drop deals with an incoming message that cannot be delivered. Only a fault of the queue pair's
+// own ends it; otherwise a held receive serves the next message, unless it was too short.
+func drop(qp *work.QP, name string, fault *work.Fault) {
+	qp.Counters.Add(stats.DroppedMessages, 1)
+	switch fault.Status {
+	case verbs.StatusLocalLength:
+		qp.RejectRecv(name, fault)
+	case verbs.StatusLocalProtection, verbs.StatusLocalQPOperation:
+		qp.Fail(name, fault, verbs.EventQPFatal)
+	default:
+		qp.NoteDrop(name, fault.Reason)
+	}
+}

@@ -1,0 +1,96 @@
+package unreliable
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/internal/roce/message"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// ownQKey, set in a request's Q_Key, stands for the queue pair's own.
+const ownQKey verbs.QKey = 1 << 31
+
+// Router aims a machine's output along a path, and returns that path's MTU.
+type Router func(path verbs.Path) (verbs.MTU, error)
+
+// Datagram is the machine of a UD queue pair.
+type Datagram struct {
+	sender
+	aim Router
+}
+
+// NewDatagram returns the machine of a UD queue pair that has reached RTR.
+func NewDatagram(qp *work.QP, aim Router) *Datagram { return &Datagram{sender{qp: qp}, aim} }
+
+// Transmit sends a burst.
+func (d *Datagram) Transmit(out message.Output) {
+	var burst message.Burst
+	for w := d.current(); w != nil && burst.Take(1, min(w.Length, int(verbs.MTU4096))) > 0; w = d.current() {
+		d.finish(d.send(w, out))
+	}
+}
+
+func (d *Datagram) send(w *work.Send, out message.Output) *work.Fault {
+	if w.To == nil || w.To.Domain != d.qp.Domain {
+		return work.Faultf(verbs.StatusLocalQPOperation, "its address handle is not of the QP's protection domain")
+	}
+	mtu, err := d.aim(w.To.Path)
+	if err == nil && w.Length > int(mtu) {
+		err = fmt.Errorf("it has %d bytes, and the path MTU is %d", w.Length, mtu)
+	}
+	if err != nil {
+		// As on Linux, a datagram that cannot leave counts as lost on the way.
+		d.qp.Counters.Add(stats.DroppedMessages, 1)
+		d.qp.NoteDrop(fmt.Sprintf("%v %d", w.Op, w.ID), err)
+		return nil
+	}
+	data, fault := d.qp.Gather(w, 0, w.Length)
+	if fault != nil {
+		return fault
+	}
+	p := out.Packet(wire.SendOnly.On(verbs.UD), d.psn)
+	if w.Op == verbs.OpSendImm {
+		p.Opcode, p.Imm = wire.SendOnlyImm.On(verbs.UD), w.Imm
+	}
+	p.DestQP, p.SourceQP, p.QKey = w.DestQPN, d.qp.Number, w.QKey
+	if w.QKey&ownQKey != 0 {
+		p.QKey = d.qp.Attr.QKey
+	}
+	p.Solicited, p.Payload = w.Flags&verbs.Solicited != 0, data
+	out.Emit(p)
+	d.psn = d.psn.Add(1)
+	return nil
+}
+
+// HandleDatagram delivers a packet of the UD service that came from source under the header grh.
+func (d *Datagram) HandleDatagram(p *wire.Packet, source netip.Addr, grh *[verbs.GRHSize]byte) {
+	const name = "incoming datagram"
+	qp := d.qp
+	if p.QKey != qp.Attr.QKey {
+		qp.Counters.Add(stats.WrongQKey, 1)
+		qp.NoteDrop(name, fmt.Errorf("it has Q_Key %v, and the QP has %v", p.QKey, qp.Attr.QKey))
+		return
+	}
+	if qp.HoldRecv() == nil {
+		drop(qp, name, message.NotReady)
+		return
+	}
+	// One store, so that a receive that is too short is left untouched.
+	data := qp.Host.Mover.Scratch(verbs.GRHSize + len(p.Payload))
+	copy(data[copy(data, grh[:]):], p.Payload)
+	fault := qp.Deliver(0, data)
+	if unsettled := qp.Settle(); fault == nil {
+		fault = unsettled
+	}
+	if fault != nil {
+		drop(qp, name, fault)
+		return
+	}
+	c := message.Describe(p, len(data))
+	c.Flags, c.Source, c.SourceQPN = c.Flags|verbs.HasGRH, source, p.SourceQP
+	qp.CompleteRecv(&c)
+}

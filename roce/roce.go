@@ -1,0 +1,75 @@
+// Package roce opens a software RoCEv2 device on ordinary UDP sockets. It needs no privilege, no
+// kernel module and no hardware, and its peer can be another such device or Linux's rxe.
+//
+// The device has RC, UC and UD queue pairs, and package cm connects them. It takes UDP port 4791
+// on each of its addresses, so two devices on one host need different addresses; on Linux all of
+// 127.0.0.0/8 will do. RoCE has no authentication and no encryption, and does not survive NAT.
+package roce
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/roce/engine"
+	"github.com/verbena-rdma/verbena/internal/roce/udp"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Config describes a device. The zero value is a device on 127.0.0.1.
+type Config struct {
+	// Addrs is the GID table: IPv4 and IPv6 addresses of this host.
+	Addrs []netip.Addr
+	// SocketBuffer is the size to ask for each socket's buffers, in bytes; zero means 4 MiB. The
+	// system may grant less, and the device paces itself to what it gets.
+	SocketBuffer int
+	// Plain sends and receives one packet a system call, as on systems without UDP offloads.
+	Plain bool
+	// Faults are applied to the packets that the device sends.
+	Faults faults.Config
+	// Capture, if set, gets all packets as pcapng. The device's Close flushes it and reports any
+	// error in writing.
+	Capture io.Writer
+	// Logger, if set, gets a sentence for each failed work request and for dropped messages. Like
+	// Capture, it is called by the engine, and must not call the device.
+	Logger *slog.Logger
+}
+
+// Open opens a device.
+func Open(config Config) (verbs.Device, error) {
+	if config.SocketBuffer < 0 {
+		return nil, fmt.Errorf("%w: SocketBuffer is negative", verbs.ErrInvalid)
+	}
+	var addrs []netip.Addr
+	for _, addr := range config.Addrs {
+		if !slices.Contains(addrs, addr.Unmap()) {
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	if addrs == nil {
+		addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	counters := &stats.Device{}
+	network, err := udp.Open(udp.Config{Addrs: addrs, SocketBuffer: config.SocketBuffer, Plain: config.Plain, Counters: counters})
+	if err != nil {
+		return nil, err
+	}
+	mtu, err := udp.InterfaceMTU(addrs[0])
+	if err != nil {
+		network.Close()
+		return nil, err
+	}
+	adapter, err := engine.Open(engine.Config{
+		Addrs: addrs, Link: network, LinkMTU: mtu, Counters: counters,
+		Faults: config.Faults, Capture: config.Capture, Logger: config.Logger, Spin: device.DefaultSpin,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return adapter.Own(), nil
+}
