@@ -15,6 +15,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/ownpeer"
 	"github.com/verbena-rdma/verbena/internal/units"
+	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
@@ -38,7 +39,7 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 
 // registerOptions adds the device flags other than --addr. verboseShorthand may be empty.
 func (f *deviceFlags) registerOptions(flags *pflag.FlagSet, verboseShorthand string) {
-	flags.Var(&f.socketBuffer, "socket-buffer", "size of the UDP socket's buffers (default: as large as allowed)")
+	flags.Var(&f.socketBuffer, "socket-buffer", "size of the UDP socket's buffers (default 4M, or as much as is allowed)")
 	flags.BoolVar(&f.noGSO, "no-gso", false, "send and receive one packet at a time, without GSO and GRO")
 	flags.Var(&f.faults, "faults", "faults to inject, such as loss=1%,reorder=0.5%,delay=2ms,seed=7")
 	flags.StringVar(&f.pcap, "pcap", "", "write every packet to `FILE`, for Wireshark")
@@ -74,8 +75,14 @@ func (f *deviceFlags) open(ctx context.Context, peer netip.Addr) (*device, error
 
 // openTransport is the one place that knows which kind of device the flags ask for.
 func (f *deviceFlags) openTransport(addrs []netip.Addr, capture io.Writer) (verbs.Device, error) {
-	f.logger().Debug("opening the device", "addrs", addrs, "capture", capture != nil)
-	return nil, fmt.Errorf("this build has no transport: %w", errors.ErrUnsupported)
+	return roce.Open(roce.Config{
+		Addrs:        addrs,
+		SocketBuffer: int(f.socketBuffer),
+		Plain:        f.noGSO,
+		Faults:       f.faults.Config,
+		Capture:      capture,
+		Logger:       f.logger(),
+	})
 }
 
 // Close closes the device, and then the capture file that it flushed.
