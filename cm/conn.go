@@ -95,7 +95,7 @@ func (c *Conn) Disconnect(ctx context.Context) error {
 	defer c.end.close()
 	c.end.end(verbs.ErrClosed)
 	if c.end.id.Disconnect() != nil {
-		return nil //nolint:nilerr // It was over already.
+		return nil // It was over already.
 	}
 	select {
 	case <-c.end.released:

@@ -9,7 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// None, as a depth or retry count in [Params], asks for zero, since 0 asks for the default.
+// None asks for zero as a depth or retry count in [Params], where 0 asks for the default.
 const None = -1
 
 const (

@@ -108,7 +108,7 @@ func (m *machine) handleREP(now time.Time, from origin, rep *mad.REP) error {
 			m.refuse(now, c, connect.ReasonStale, nil)
 			return nil
 		}
-		m.peerQPs[c.peerQP()] = c
+		m.byPeerQP[c.peerQP()] = c
 		m.emit(c, connect.Event{Type: connect.EventResponse, Peer: c.peerParams(rep.PrivateData)})
 	case repReceived:
 		m.reply(from, &mad.MRA{IDs: c.ids, About: mad.AboutREP, ServiceTimeout: serviceTimeout})

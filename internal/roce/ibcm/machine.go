@@ -34,9 +34,9 @@ type machine struct {
 	// requests finds the passive side by the peer's ID, which is all that a repeated or withdrawn
 	// request carries.
 	requests map[request]*conn
-	// peerQPs finds the live connection to a peer's queue pair. A second one means that the peer
+	// byPeerQP finds the live connection to a peer's queue pair. A second one means that the peer
 	// has forgotten the first.
-	peerQPs map[peerQP]*conn
+	byPeerQP map[peerQP]*conn
 	// accepted finds a conn in repSent by its own queue pair.
 	accepted map[verbs.QPN]*conn
 	timers   timers
@@ -78,7 +78,7 @@ func newMachine(config *Config, random func() uint32) *machine {
 		conns:    map[mad.CommID]*conn{},
 		ports:    map[port][]*conn{},
 		requests: map[request]*conn{},
-		peerQPs:  map[peerQP]*conn{},
+		byPeerQP: map[peerQP]*conn{},
 		accepted: map[verbs.QPN]*conn{},
 	}
 }
@@ -102,7 +102,7 @@ func (m *machine) enter(c *conn, next state) {
 	m.timers.stop(c)
 	remove(m.accepted, c.ours.QPN, c)
 	if next > established {
-		remove(m.peerQPs, c.peerQP(), c)
+		remove(m.byPeerQP, c.peerQP(), c)
 	}
 	if next == finished {
 		remove(m.requests, request{c.peer(), c.ids.Remote}, c)

@@ -227,7 +227,7 @@ func (p *pair) expectNothingLeft() {
 	}
 	p.run(2 * patience)
 	for _, h := range []*host{p.client, p.server} {
-		if left := []int{len(h.conns), len(h.ports), len(h.requests), len(h.peerQPs), len(h.accepted), len(h.timers)}; slices.Max(left) > 0 {
+		if left := []int{len(h.conns), len(h.ports), len(h.requests), len(h.byPeerQP), len(h.accepted), len(h.timers)}; slices.Max(left) > 0 {
 			p.Fatalf("%v still has tables of sizes %v", h.addrs[0], left)
 		}
 	}

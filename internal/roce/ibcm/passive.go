@@ -56,7 +56,7 @@ func (m *machine) handleREQ(now time.Time, from origin, req *mad.REQ) error {
 	}
 	c.theirs, c.retryCount, c.ackTimeout = req.Offer, req.RetryCount, req.AckTimeout
 	c.route.MTU, c.options.TOS = req.MTU.MTU(), req.TrafficClass
-	m.peerQPs[c.peerQP()] = c
+	m.byPeerQP[c.peerQP()] = c
 	m.report(c, c.peerParams(privateData))
 	return nil
 }

@@ -81,7 +81,7 @@ func (m *machine) handleREJ(now time.Time, from origin, rej *mad.REJ) error {
 
 // endStale ends the connection to a queue pair that its peer now offers anew, if there is one.
 func (m *machine) endStale(now time.Time, qp peerQP) bool {
-	c := m.peerQPs[qp]
+	c := m.byPeerQP[qp]
 	switch {
 	case c == nil:
 		return false
