@@ -73,6 +73,19 @@ func (f *deviceFlags) open(ctx context.Context, peer netip.Addr) (*device, error
 	return opened, nil
 }
 
+// withPD runs use with a protection domain of the device that [deviceFlags.open] opens.
+func (f *deviceFlags) withPD(ctx context.Context, peer netip.Addr, use func(verbs.PD) error) error {
+	device, err := f.open(ctx, peer)
+	if err != nil {
+		return err
+	}
+	pd, err := device.AllocPD()
+	if err == nil {
+		err = use(pd)
+	}
+	return errors.Join(err, device.Close())
+}
+
 // openTransport is the one place that knows which kind of device the flags ask for.
 func (f *deviceFlags) openTransport(addrs []netip.Addr, capture io.Writer) (verbs.Device, error) {
 	return roce.Open(roce.Config{

@@ -33,6 +33,7 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("verbena {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newPerfCommand())
+	root.AddCommand(newPingCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }

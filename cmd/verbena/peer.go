@@ -23,6 +23,17 @@ func optionalPeer(command *cobra.Command, args []string) error {
 	return nil
 }
 
+// checkRole checks the flags of a command that either listens on a port or calls a [PEER] there.
+func checkRole(listen bool, port uint16, args []string) error {
+	if port == 0 {
+		return errors.New("the port must be from 1 to 65535")
+	}
+	if listen && len(args) > 0 {
+		return fmt.Errorf("--listen takes no PEER: to listen on %s, write --addr %[1]s", args[0])
+	}
+	return nil
+}
+
 // findPeer returns the address of the PEER in args. If there is none it starts the command's own
 // peer: this program with listenArgs, such as "ping", "--listen". Call stop after closing the device.
 func (f *deviceFlags) findPeer(ctx context.Context, args []string, listenArgs ...string) (peer netip.Addr, stop func(), err error) {

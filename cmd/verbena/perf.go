@@ -87,11 +87,8 @@ func newPerfOpCommand(op perf.Op, short string) *cobra.Command {
 }
 
 func (f *perfFlags) run(command *cobra.Command, args []string) error {
-	if f.port == 0 {
-		return usageError(command, errors.New("the port must be from 1 to 65535"))
-	}
-	if f.listen && len(args) > 0 {
-		return usageError(command, fmt.Errorf("--listen takes no PEER: to listen on %s, write --addr %[1]s", args[0]))
+	if err := checkRole(f.listen, f.port, args); err != nil {
+		return usageError(command, err)
 	}
 	if f.listen {
 		return f.serve(command)
