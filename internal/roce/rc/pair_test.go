@@ -1,0 +1,365 @@
+package rc_test
+
+import (
+	"bytes"
+	"errors"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/memory"
+	"github.com/verbena-rdma/verbena/internal/roce/congestion"
+	"github.com/verbena-rdma/verbena/internal/roce/rc"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	latency   = 10 * time.Microsecond
+	maxSteps  = 1_000_000
+	allAccess = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic
+	domain    = memory.Domain(1)
+	// firstPSN makes every test cross the wrap.
+	firstPSN = verbs.PSN(1<<24 - 3)
+)
+
+// pair steps two connections against each other, with no I/O and in simulated time.
+type pair struct {
+	t    testing.TB
+	now  clock.Instant
+	a, b *side
+	// fate returns the delays after which copies of a packet arrive. The default is one, on time.
+	fate    func(from *side, p *wire.Packet) []time.Duration
+	transit []flying
+}
+
+type flying struct {
+	to   *side
+	at   clock.Instant
+	data []byte
+}
+
+// side is one end, and the queues and output of its machine.
+type side struct {
+	pair   *pair
+	other  *side
+	qp     *work.QP
+	conn   *rc.Conn
+	window congestion.Window
+	// foreign makes registered memory that of another process, whose stores are deferred.
+	foreign bool
+	nextID  verbs.WRID
+
+	receives     []work.Recv
+	sends, recvs completions
+	events       []verbs.EventType
+	sent         []sentPacket
+	stopped      bool
+	log          bytes.Buffer
+}
+
+type sentPacket struct {
+	wire.Packet
+	at clock.Instant
+}
+
+type completions []verbs.Completion
+
+func (c *completions) Push(one *verbs.Completion) bool { *c = append(*c, *one); return true }
+
+// newPair connects two sides. Each option edits the attributes of both.
+func newPair(t testing.TB, options ...func(*verbs.QPAttributes)) *pair {
+	p := &pair{t: t, now: 1}
+	p.a, p.b = p.newSide(options), p.newSide(options)
+	p.a.other, p.b.other = p.b, p.a
+	return p
+}
+
+func (p *pair) newSide(options []func(*verbs.QPAttributes)) *side {
+	s := &side{pair: p, window: congestion.New(212992)}
+	host := &work.Host{
+		Limits:   verbs.Limits{QueueDepth: 1024, ReadBuffers: 4, MessageBytes: 1 << 30},
+		Counters: &stats.Device{}, Logger: slog.New(slog.NewTextHandler(&s.log, nil)),
+	}
+	s.qp = work.NewQP(host, &work.Config{
+		Number: 7, Domain: domain, Ops: ^work.OpSet(0), SendDepth: 1024, SendBuffers: 4, SignalAll: true,
+		Receives: &work.RecvQueue{Source: s, Domain: domain},
+		SendCQ:   &work.CQ{Sink: &s.sends}, RecvCQ: &work.CQ{Sink: &s.recvs},
+		Raise: func(e verbs.EventType) { s.events = append(s.events, e) },
+	})
+	s.qp.Attr = verbs.QPAttributes{
+		Access: allAccess, MTU: 256, SendPSN: firstPSN, RecvPSN: firstPSN, MinRNRTimer: 12,
+		InitiatorDepth: 4, ResponderDepth: 4, Timeout: 14, RetryCount: 7, RNRRetry: 7,
+	}
+	for _, option := range options {
+		option(&s.qp.Attr)
+	}
+	s.conn = rc.New(s.qp, &s.window)
+	s.qp.SetState(verbs.StateRTS)
+	return s
+}
+
+func (s *side) Len() int { return len(s.receives) }
+
+func (s *side) Take(w *work.Recv) bool {
+	if len(s.receives) == 0 {
+		return false
+	}
+	*w, s.receives = s.receives[0], s.receives[1:]
+	return true
+}
+
+func (s *side) Packet(opcode wire.Opcode, psn verbs.PSN) *wire.Packet {
+	return &wire.Packet{Opcode: opcode, PSN: psn, PKey: wire.DefaultPKey}
+}
+
+func (s *side) Emit(p *wire.Packet) {
+	s.sent = append(s.sent, sentPacket{*p, s.pair.now})
+	delays := []time.Duration{latency}
+	if s.pair.fate != nil {
+		delays = s.pair.fate(s, p)
+	}
+	for _, delay := range delays {
+		s.pair.transit = append(s.pair.transit, flying{s.other, s.pair.now.Add(delay), encode(p)})
+	}
+}
+
+func encode(p *wire.Packet) []byte {
+	data := append(p.AppendHeaders(nil), p.Payload...)
+	return append(data, make([]byte, p.Size()-len(data))...)
+}
+
+// inject delivers a made-up packet to s, and runs.
+func (s *side) inject(p wire.Packet) {
+	s.pair.transit = append(s.pair.transit, flying{s, s.pair.now, encode(&p)})
+	s.pair.run()
+}
+
+// drop loses the packets for which lose is true, and delivers the others.
+func (p *pair) drop(lose func(from *side, p *wire.Packet) bool) {
+	p.fate = func(from *side, packet *wire.Packet) []time.Duration {
+		if lose(from, packet) {
+			return nil
+		}
+		return []time.Duration{latency}
+	}
+}
+
+// dropOnce loses the first packet with this opcode and number.
+func (p *pair) dropOnce(opcode wire.Opcode, psn verbs.PSN) {
+	dropped := false
+	p.drop(func(_ *side, packet *wire.Packet) bool {
+		lose := !dropped && packet.Opcode == opcode && packet.PSN == psn
+		dropped = dropped || lose
+		return lose
+	})
+	p.t.Cleanup(func() {
+		if !dropped {
+			p.t.Errorf("no %v with PSN %d was sent", opcode, psn)
+		}
+	})
+}
+
+// run steps until nothing is left to happen.
+func (p *pair) run() { p.runUntil(clock.Never) }
+
+func (p *pair) runFor(d time.Duration) { p.runUntil(p.now.Add(d)) }
+
+func (p *pair) runUntil(end clock.Instant) {
+	p.t.Helper()
+	for range maxSteps {
+		next := clock.Earliest(p.a.step(), p.b.step())
+		for _, f := range p.transit {
+			next = clock.Earliest(next, f.at)
+		}
+		if next == clock.Never || end.Sooner(next) {
+			p.now = max(p.now, end)
+			return
+		}
+		p.now = max(p.now, next)
+	}
+	p.t.Fatal("the machines did not come to rest")
+}
+
+// step does all that is due, as the engine would, and returns the next deadline.
+func (s *side) step() clock.Instant {
+	s.deliver()
+	now, requester := s.pair.now, &s.conn.Requester
+	if !s.qp.Failed() && requester.Deadline().Due(now) {
+		requester.HandleTimeout(now, s)
+	}
+	for !s.qp.Failed() && s.conn.Pending() {
+		s.conn.Transmit(s)
+	}
+	for requester.Poll() && s.window.Open() {
+		requester.Transmit(now, s)
+	}
+	if !s.qp.Failed() {
+		return requester.Deadline()
+	}
+	if !s.stopped {
+		s.stopped = true
+		s.conn.Stop(s)
+	}
+	s.qp.Flush()
+	return clock.Never
+}
+
+func (s *side) deliver() {
+	var arrived []flying
+	s.pair.transit = slices.DeleteFunc(s.pair.transit, func(f flying) bool {
+		if f.to == s && f.at <= s.pair.now {
+			arrived = append(arrived, f)
+			return true
+		}
+		return false
+	})
+	for _, f := range arrived {
+		var p wire.Packet
+		if p.Parse(f.data) == nil && p.Opcode.Of(verbs.RC) {
+			s.conn.HandlePacket(s.pair.now, &p)
+		}
+	}
+	s.conn.Settle()
+	for _, f := range arrived {
+		clear(f.data) // As the link reuses its buffers.
+	}
+}
+
+// region is registered memory. It is also the space of another process that holds it.
+type region struct {
+	data     []byte
+	handle   *memory.Region
+	unmapped bool
+}
+
+const regionAddr verbs.Address = 0x7000
+
+func (s *side) register(data []byte, access verbs.Access) *region {
+	return s.registerIn(domain, data, access)
+}
+
+func (s *side) registerIn(d memory.Domain, data []byte, access verbs.Access) *region {
+	r, extent := &region{data: data}, memory.Local(data)
+	if s.foreign {
+		extent = memory.Foreign(r, 0, uint64(len(data)))
+	}
+	var err error
+	if r.handle, err = s.qp.Host.Keys.Register(d, extent, regionAddr, access); err != nil {
+		s.pair.t.Fatal(err)
+	}
+	return r
+}
+
+var errUnmapped = errors.New("the memory is unmapped")
+
+func (r *region) Read(addr verbs.Address, dst []byte) error {
+	if r.unmapped {
+		return errUnmapped
+	}
+	copy(dst, r.data[addr:])
+	return nil
+}
+
+func (r *region) Write(addr verbs.Address, pieces [][]byte) error {
+	if r.unmapped {
+		return errUnmapped
+	}
+	copy(r.data[addr:], slices.Concat(pieces...))
+	return nil
+}
+
+func (r *region) at(offset int) verbs.Remote {
+	return verbs.Remote{Addr: regionAddr, RKey: r.handle.Key()}.Add(offset)
+}
+
+// list covers the region with segments that end at the cuts.
+func (r *region) list(cuts ...int) (segments []memory.Segment) {
+	from := 0
+	for _, to := range append(cuts, len(r.data)) {
+		segments = append(segments, memory.Segment{Addr: r.at(from).Addr, Length: uint32(to - from), LKey: verbs.LKey(r.handle.Key())})
+		from = to
+	}
+	return segments
+}
+
+// post queues a request, numbered from 1 on.
+func (s *side) post(w work.Send) {
+	s.nextID++
+	sq := &s.qp.SQ
+	w.ID = s.nextID
+	if err := sq.Admit(&w); err != nil || sq.Room() == 0 {
+		s.pair.t.Fatalf("cannot post %v: %v", w.Op, err)
+	}
+	*sq.At(sq.Tail()) = w
+	sq.Publish(1)
+}
+
+// transfer posts op between a new local region of data and a remote place.
+func (s *side) transfer(op verbs.Opcode, data []byte, remote verbs.Remote) *region {
+	local := s.register(data, verbs.LocalWrite)
+	s.post(work.Send{Op: op, Segments: local.list(), Remote: remote, Operand: 1})
+	return local
+}
+
+func (s *side) postRecv(size int) *region {
+	r := s.register(make([]byte, size), verbs.LocalWrite)
+	s.receives = append(s.receives, work.Recv{Segments: r.list()})
+	return r
+}
+
+func (s *side) count(c stats.Counter) int { return int(s.qp.Counters.Get(c)) }
+
+// packets returns those sent with an opcode.
+func (s *side) packets(opcode wire.Opcode) []sentPacket {
+	return slices.DeleteFunc(slices.Clone(s.sent), func(p sentPacket) bool { return p.Opcode != opcode })
+}
+
+func (s *side) naks() (syndromes []wire.Syndrome) {
+	for _, p := range s.packets(wire.Ack) {
+		if !p.Syndrome.IsACK() {
+			syndromes = append(syndromes, p.Syndrome)
+		}
+	}
+	return syndromes
+}
+
+// want checks that exactly these statuses have come.
+func (c completions) want(t testing.TB, statuses ...verbs.Status) {
+	t.Helper()
+	var got []verbs.Status
+	for _, one := range c {
+		got = append(got, one.Status)
+	}
+	if !slices.Equal(got, statuses) {
+		t.Fatalf("completions are %v, want %v", got, statuses)
+	}
+}
+
+const ok = verbs.StatusSuccess
+
+func pattern(n int) []byte {
+	b := make([]byte, n)
+	for i := range b {
+		b[i] = byte(i%251 + 1)
+	}
+	return b
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s is %v, want %v", what, got, want)
+	}
+}
+
+func sameBytes(t testing.TB, what string, got, want []byte) {
+	t.Helper()
+	if !bytes.Equal(got, want) {
+		t.Errorf("%s differs from what it should be", what)
+	}
+}

@@ -1,0 +1,241 @@
+package rc_test
+
+import (
+	"encoding/binary"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+func dropAll(*side, *wire.Packet) bool { return true }
+
+func TestAGapEarnsOneNAK(t *testing.T) {
+	p := newPair(t)
+	p.dropOnce(wire.WriteMiddle, firstPSN.Add(2))
+	target := p.b.register(make([]byte, 2500), allAccess)
+	p.a.transfer(verbs.OpWrite, pattern(2500), target.at(0))
+	p.run()
+	p.a.sends.want(t, ok)
+	sameBytes(t, "the target", target.data, pattern(2500))
+	if naks := p.b.naks(); !slices.Equal(naks, []wire.Syndrome{wire.NAKSequence}) {
+		t.Errorf("NAKs are %x", naks)
+	}
+	equal(t, "packets resent", p.a.count(stats.Retransmits), 8)
+	equal(t, "probes", p.a.count(stats.Probes), 0)
+}
+
+func TestOneACKAnswersWhatCameTogether(t *testing.T) {
+	p := newPair(t)
+	for range 20 {
+		p.a.transfer(verbs.OpWrite, nil, verbs.Remote{})
+	}
+	p.run()
+	acks := p.b.packets(wire.Ack)
+	if len(acks) != 1 || acks[0].MSN != 20 || acks[0].PSN != firstPSN.Add(19) {
+		t.Errorf("ACKs are %+v", acks)
+	}
+}
+
+func TestProbesRecoverALostTailWithoutARetry(t *testing.T) {
+	for _, lost := range []struct {
+		op     verbs.Opcode
+		packet wire.Opcode
+		index  int
+	}{
+		{verbs.OpWrite, wire.WriteLast, 3},
+		{verbs.OpWrite, wire.Ack, 3},
+		{verbs.OpRead, wire.ReadRequest, 0},
+		{verbs.OpRead, wire.ReadResponseLast, 3},
+	} {
+		t.Run(lost.packet.String(), func(t *testing.T) {
+			p := newPair(t, func(a *verbs.QPAttributes) { a.RetryCount, a.Timeout = 0, 17 })
+			p.dropOnce(lost.packet, firstPSN.Add(lost.index))
+			target := p.b.register(pattern(1001)[1:], allAccess)
+			local := p.a.transfer(lost.op, pattern(1000), target.at(0))
+			p.runFor(25 * time.Millisecond)
+			p.a.sends.want(t, ok)
+			sameBytes(t, "the copy", local.data, target.data)
+			equal(t, "probes", p.a.count(stats.Probes), 1)
+		})
+	}
+}
+
+func TestADeadPeerEndsAfterRetriesPlusOneTimeouts(t *testing.T) {
+	for _, retries := range []int{0, 1, 7} {
+		p := newPair(t, func(a *verbs.QPAttributes) { a.RetryCount, a.Timeout = retries, 20 })
+		p.drop(dropAll)
+		p.a.transfer(verbs.OpSend, pattern(10), verbs.Remote{})
+		p.a.transfer(verbs.OpSend, pattern(10), verbs.Remote{})
+		start := p.now
+		p.run()
+		p.a.sends.want(t, verbs.StatusRetryExceeded, verbs.StatusFlushed)
+		equal(t, "the time taken", p.now.Sub(start), time.Duration(retries+1)*verbs.AckTimeout(20).Duration())
+		equal(t, "probes", p.a.count(stats.Probes), 8)
+		equal(t, "packets sent", len(p.a.sent), 2+8*2+retries)
+		var gap time.Duration
+		for i := 2; i < 18; i += 2 {
+			next := p.a.sent[i].at.Sub(p.a.sent[i-1].at)
+			if next < 2*gap {
+				t.Errorf("a probe came after %v, and the one before after %v", next, gap)
+			}
+			gap = next
+		}
+	}
+}
+
+func TestTimeoutZeroNeverResendsOnSilence(t *testing.T) {
+	p := newPair(t, func(a *verbs.QPAttributes) { a.Timeout = 0 })
+	p.drop(dropAll)
+	p.a.transfer(verbs.OpSend, pattern(10), verbs.Remote{})
+	p.run()
+	p.a.sends.want(t)
+	equal(t, "packets sent", len(p.a.sent), 1)
+	equal(t, "the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
+}
+
+func TestNoResendBeforeAnRNRWaitEnds(t *testing.T) {
+	const timer = verbs.RNRTimer(28) // 164 ms, against an ACK timeout of 1 ms
+	p := newPair(t, func(a *verbs.QPAttributes) { a.Timeout, a.MinRNRTimer, a.RetryCount = 8, timer, 0 })
+	p.a.transfer(verbs.OpSend, pattern(600), verbs.Remote{})
+	p.runFor(time.Millisecond)
+	// Linux follows its RNR NAK with a sequence NAK, for the packets behind the refused one.
+	p.transit = append(p.transit, flying{p.a, p.now, encode(&wire.Packet{Opcode: wire.Ack, PSN: firstPSN, Syndrome: wire.NAKSequence})})
+	received := p.b.postRecv(600)
+	p.run()
+	p.a.sends.want(t, ok)
+	sameBytes(t, "the message", received.data, pattern(600))
+	equal(t, "the time of the resend", p.a.sent[3].at, clock.Instant(1).Add(2*latency+timer.Duration()))
+}
+
+func TestRNRRetriesRunOut(t *testing.T) {
+	for _, op := range []verbs.Opcode{verbs.OpSend, verbs.OpWriteImm} {
+		p := newPair(t, func(a *verbs.QPAttributes) { a.RNRRetry = 3 })
+		p.a.transfer(op, nil, verbs.Remote{})
+		p.run()
+		p.a.sends.want(t, verbs.StatusRNRRetryExceeded)
+		equal(t, "packets sent", len(p.a.sent), 4)
+		equal(t, "the responder's state", p.b.qp.State(), verbs.StateRTS)
+	}
+}
+
+func TestRNRRetrySevenIsForever(t *testing.T) {
+	p := newPair(t)
+	p.a.transfer(verbs.OpSend, nil, verbs.Remote{})
+	p.runFor(time.Second)
+	p.b.postRecv(0)
+	p.run()
+	p.a.sends.want(t, ok)
+	p.b.recvs.want(t, ok)
+}
+
+func TestFetchAddWhoseAckWasLostChangesMemoryOnce(t *testing.T) {
+	p := newPair(t)
+	p.dropOnce(wire.AtomicAck, firstPSN)
+	word := p.b.register(binary.NativeEndian.AppendUint64(nil, 41), allAccess)
+	result := p.a.transfer(verbs.OpFetchAdd, make([]byte, 8), word.at(0))
+	p.run()
+	p.a.sends.want(t, ok)
+	equal(t, "requests sent", len(p.a.packets(wire.FetchAdd)), 2)
+	equal(t, "the result", binary.NativeEndian.Uint64(result.data), 41)
+	equal(t, "the word", binary.NativeEndian.Uint64(word.data), 42)
+}
+
+func TestACKOfALaterWriteDoesNotCompleteARead(t *testing.T) {
+	p := newPair(t)
+	p.drop(func(_ *side, packet *wire.Packet) bool { return packet.Opcode == wire.ReadResponseOnly })
+	source := p.b.register(pattern(100), allAccess)
+	local := p.a.transfer(verbs.OpRead, make([]byte, 100), source.at(0))
+	p.a.transfer(verbs.OpWrite, nil, verbs.Remote{})
+	p.runFor(10 * latency)
+	p.a.sends.want(t)
+	equal(t, "implied NAKs", p.a.count(stats.LostResponses), 1)
+	p.fate = nil
+	p.run()
+	p.a.sends.want(t, ok, ok)
+	sameBytes(t, "the data read", local.data, source.data)
+}
+
+func TestRepeatedReadInTheMiddleOfAWrite(t *testing.T) {
+	p := newPair(t)
+	source, target := p.b.register(pattern(300), allAccess), p.b.register(make([]byte, 400), allAccess)
+	read := wire.Packet{Opcode: wire.ReadRequest, PSN: firstPSN, Remote: source.at(0), Length: 300}
+	p.b.inject(read)
+	p.b.inject(wire.Packet{Opcode: wire.WriteFirst, PSN: firstPSN.Add(2), Remote: target.at(0), Length: 400, Payload: pattern(400)[:256]})
+	p.b.inject(read)
+	p.b.inject(wire.Packet{Opcode: wire.WriteLast, PSN: firstPSN.Add(3), AckRequest: true, Payload: pattern(400)[256:]})
+	sameBytes(t, "the WRITE's target", target.data, pattern(400))
+	if len(p.b.sent) != 5 || p.b.sent[4].Syndrome != wire.ACK || p.b.sent[4].MSN != 2 {
+		t.Fatalf("responses are %+v", p.b.sent)
+	}
+	sameBytes(t, "the repeated READ", slices.Concat(p.b.sent[2].Payload, p.b.sent[3].Payload), source.data)
+	equal(t, "the repeated READ's PSN", p.b.sent[2].PSN, firstPSN)
+}
+
+func TestAStrayReadOfAClosedRegionDoesNoHarm(t *testing.T) {
+	p := newPair(t)
+	source := p.b.register(pattern(100), allAccess)
+	p.a.transfer(verbs.OpRead, make([]byte, 100), source.at(0))
+	p.run()
+	if err := p.b.qp.Host.Keys.Remove(source.handle); err != nil {
+		t.Fatal(err)
+	}
+	p.b.inject(p.a.sent[0].Packet)
+	p.a.transfer(verbs.OpWrite, nil, verbs.Remote{})
+	p.run()
+	p.a.sends.want(t, ok, ok)
+}
+
+// Linux resumes a READ with Middle and Last packets, and we with First.
+func TestResumedReadIsAcceptedWithAnyOpcode(t *testing.T) {
+	for _, opcode := range []wire.Opcode{wire.ReadResponseLast, wire.ReadResponseOnly} {
+		p := newPair(t)
+		p.drop(dropAll)
+		local := p.a.transfer(verbs.OpRead, make([]byte, 300), verbs.Remote{})
+		p.runFor(latency)
+		p.transit = append(p.transit, flying{p.a, p.now, encode(&wire.Packet{Opcode: wire.ReadResponseFirst, PSN: firstPSN, Payload: pattern(256)})})
+		p.runFor(30 * time.Millisecond)
+		resumed := p.a.sent[len(p.a.sent)-1]
+		if resumed.PSN != firstPSN.Add(1) || resumed.Remote.Addr != 256 || resumed.Length != 44 {
+			t.Fatalf("the READ resumed as %+v", resumed)
+		}
+		p.a.inject(wire.Packet{Opcode: opcode, PSN: resumed.PSN, Payload: pattern(300)[256:]})
+		p.a.sends.want(t, ok)
+		sameBytes(t, "the data read", local.data, pattern(300))
+	}
+}
+
+func TestALongReadIsPacedWithinWindowAndDepth(t *testing.T) {
+	const size, buffer = 4 << 20, 212992
+	for _, depth := range []int{1, 2, 16} {
+		p := newPair(t, func(a *verbs.QPAttributes) { a.MTU, a.InitiatorDepth, a.ResponderDepth = 4096, depth, depth })
+		p.drop(func(*side, *wire.Packet) bool {
+			if len(p.transit)*4096 > buffer {
+				t.Fatalf("depth %d: %d packets are on their way", depth, len(p.transit))
+			}
+			return false
+		})
+		source := p.b.register(pattern(size), allAccess)
+		local := p.a.transfer(verbs.OpRead, make([]byte, size), source.at(0))
+		p.run()
+		p.a.sends.want(t, ok) // The responder refuses a request past its depth.
+		equal(t, "the length", p.a.sends[0].Length, size)
+		sameBytes(t, "the data read", local.data, source.data)
+	}
+}
+
+func TestFenceWaitsForTheRead(t *testing.T) {
+	p := newPair(t)
+	source := p.b.register(pattern(100), allAccess)
+	relay := p.a.transfer(verbs.OpRead, make([]byte, 100), source.at(0))
+	p.a.post(work.Send{Op: verbs.OpSend, Flags: verbs.Fence, Segments: relay.list()})
+	received := p.b.postRecv(100)
+	p.run()
+	p.a.sends.want(t, ok, ok)
+	sameBytes(t, "the relayed data", received.data, source.data)
+}
