@@ -63,7 +63,7 @@ func TestFillAtEveryLength(t *testing.T) {
 	source := randomBytes(4400)
 	for _, e := range []ends{overIPv4, overIPv6} {
 		prefix := NewPrefix(e.source, e.dest)
-		for n := range len(source) {
+		for n := range source {
 			headerLen, pad := bthSize+n%11*4, -n&3
 			packet := randomBytes(headerLen + n + pad + Size)
 			want := slices.Concat(packet[:headerLen], source[:n], make([]byte, pad))

@@ -73,7 +73,7 @@ func (l *batchLink) open() (err error) {
 	}
 	_, err = unix.GetsockoptInt(l.bound[0].fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT)
 	l.canGSO = err == nil
-	l.receiver.init()
+	l.initSlots()
 	l.single, err = poll.NewWaiter(l.bound[0].fd)
 	return err
 }

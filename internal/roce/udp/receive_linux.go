@@ -42,7 +42,7 @@ type slot struct {
 	socket   *socket
 }
 
-func (r *receiver) init() {
+func (r *receiver) initSlots() {
 	memory := make([]byte, slots*slotStride) // Pages that no datagram reaches are never touched.
 	for i := range r.slots {
 		s, message := &r.slots[i], &r.incoming[i]

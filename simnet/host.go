@@ -1,0 +1,217 @@
+package simnet
+
+import (
+	"fmt"
+	"hash/crc32"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/roce/icrc"
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/roce/link/faulty"
+	"github.com/verbena-rdma/verbena/internal/roce/link/inbox"
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// maxRun is the most segments that Linux cuts from one GSO send.
+const maxRun = 64
+
+// host is the link of one device.
+type host struct {
+	network  *Network
+	addrs    []netip.Addr
+	counters *stats.Device
+	bell     *inbox.Bell
+	dice     *faulty.Dice // guarded by the network's lock; nil until needed
+
+	mu       sync.Mutex
+	underWay faulty.Line[link.Arrival]
+	arrived  inbox.Queue
+	dropped  int
+}
+
+func newHost(n *Network, buffer int) *host {
+	return &host{network: n, counters: new(stats.Device), bell: inbox.NewBell(), arrived: inbox.Queue{Limit: buffer}}
+}
+
+func (h *host) Resolve(path verbs.Path) (*link.Route, error) {
+	if !slices.Contains(h.addrs, path.Source) || !path.Dest.IsValid() || path.Source.Is4() != path.Dest.Is4() {
+		return nil, fmt.Errorf("simnet: no route from %v to %v: %w", path.Source, path.Dest, syscall.ENETUNREACH)
+	}
+	return &link.Route{Path: path, SourcePort: link.Port, MTU: h.network.config.MTU}, nil
+}
+
+func (h *host) Write(packets []link.Packet) {
+	n := h.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if h.dice == nil {
+		// Each sender has a sequence of its own, which the scheduling of the others cannot disturb.
+		h.dice = faulty.NewDice(n.config.Faults, uint64(crc32.ChecksumIEEE(h.addrs[0].AsSlice())))
+	}
+	now, id := time.Now(), uint16(0)
+	for i, packet := range packets {
+		route := packet.Route
+		if link.DatagramSize(route.Path.Dest, len(packet.Data)) > route.MTU {
+			h.counters.Add(stats.SendErrors, 1)
+			route.Fail(syscall.EMSGSIZE)
+			continue
+		}
+		arrival := link.Arrival{Source: route.From(), Dest: route.Path.Dest, Data: packet.Data, IDKnown: true}
+		if arrival.Dest.Is4() {
+			if id = (id + 1) % maxRun; i == 0 || route != packets[i-1].Route {
+				id = 0
+			}
+			icrc.Renumber(packet.Data, 0, id)
+			arrival.ID = id
+		}
+		h.send(arrival, now)
+	}
+}
+
+// send takes one packet across the network, whose lock is held.
+func (h *host) send(arrival link.Arrival, now time.Time) {
+	n := h.network
+	view := n.view(arrival)
+	ruled := n.applyRules(view)
+	receivers := n.members[arrival.Dest]
+	if to := n.hosts[arrival.Dest]; to != nil {
+		receivers = []*host{to}
+	}
+	side, fate := n.side[arrival.Source.Addr()], faulty.Fate{Lost: true}
+	reached := func(to *host) bool { return to != h && n.side[to.addrFor(arrival.Dest)] == side }
+	if !ruled.Lost && slices.ContainsFunc(receivers, reached) {
+		fate = h.dice.Roll(h.counters)
+	}
+	n.observe(view, fate.Lost)
+	if fate.Lost {
+		return
+	}
+	fate.Corrupted = fate.Corrupted || ruled.Corrupted
+	due := now.Add(n.config.Latency + fate.Delay + ruled.Delay)
+	deliver := func() {
+		for _, to := range receivers {
+			if reached(to) {
+				to.accept(arrival, now, due, fate.Reordered)
+			}
+		}
+	}
+	if fate.Duplicated || ruled.Duplicated {
+		deliver()
+	}
+	fate.Corrupt(arrival.Data)
+	deliver()
+}
+
+// addrFor returns the address at which the host gets packets for dest: for a group, its first of
+// that family.
+func (h *host) addrFor(dest netip.Addr) netip.Addr {
+	if !dest.IsMulticast() {
+		return dest
+	}
+	for _, addr := range h.addrs {
+		if addr.Is4() == dest.Is4() {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}
+
+// accept takes a copy of a packet that arrives at the time due.
+func (h *host) accept(arrival link.Arrival, now, due time.Time, reordered bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.underWay.Empty() && !reordered && !due.After(now) {
+		h.buffer(arrival)
+	} else if !h.underWay.Add(arrival, arrival.Data, due, reordered) {
+		h.dropped++
+	}
+	h.bell.Wake()
+}
+
+func (h *host) buffer(arrival link.Arrival) {
+	if !h.arrived.Put(arrival) {
+		h.dropped++
+	}
+}
+
+func (h *host) Read() []link.Arrival {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.underWay.Empty() {
+		now := time.Now()
+		for held := h.underWay.Pop(now); held != nil; held = h.underWay.Pop(now) {
+			held.Label.Data = held.Data
+			h.buffer(held.Label)
+			h.underWay.Recycle(held)
+		}
+	}
+	h.counters.Add(stats.LinkDrops, h.dropped)
+	h.dropped = 0
+	arrivals := h.arrived.Take()
+	if !h.arrived.Empty() {
+		h.bell.Wake()
+	}
+	return arrivals
+}
+
+func (h *host) Wait(deadline time.Time) {
+	h.mu.Lock()
+	deadline = link.Sooner(deadline, h.underWay.Next())
+	h.mu.Unlock()
+	h.bell.Wait(deadline)
+}
+
+func (h *host) Wake() { h.bell.Wake() }
+
+// Capacity leaves room for what the queue charges beside the packets' bytes.
+func (h *host) Capacity() int { return h.arrived.Limit - h.arrived.Limit/4 }
+
+func (h *host) Join(group netip.Addr) error {
+	if !group.IsMulticast() || !h.addrFor(group).IsValid() {
+		return fmt.Errorf("simnet: %v is not a multicast group of a family that the device has: %w", group, verbs.ErrInvalid)
+	}
+	n := h.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !slices.Contains(n.members[group], h) {
+		n.members[group] = append(n.members[group], h)
+	}
+	return nil
+}
+
+func (h *host) Leave(group netip.Addr) {
+	h.network.mu.Lock()
+	defer h.network.mu.Unlock()
+	h.leave(group)
+}
+
+func (h *host) leave(group netip.Addr) {
+	members := h.network.members
+	if members[group] = slices.DeleteFunc(members[group], func(m *host) bool { return m == h }); len(members[group]) == 0 {
+		delete(members, group)
+	}
+}
+
+func (h *host) Close() error {
+	h.network.mu.Lock()
+	defer h.network.mu.Unlock()
+	h.detach()
+	return nil
+}
+
+// detach frees the host's addresses. The network's lock is held.
+func (h *host) detach() {
+	for _, addr := range h.addrs {
+		if h.network.hosts[addr] == h {
+			delete(h.network.hosts, addr)
+		}
+	}
+	for group := range h.network.members {
+		h.leave(group)
+	}
+}
