@@ -9,6 +9,7 @@
 package rping
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -157,12 +158,12 @@ func (s *session) wait(ctx context.Context, cq verbs.CQ) (verbs.Completion, erro
 		}
 		return completions[0], err
 	}
-	if completions[0].Status != verbs.StatusSuccess {
-		for _, cause := range []error{s.qp.Err(), s.conn.Err(), completions[0].Err()} {
-			if cause != nil {
-				return completions[0], cause
-			}
-		}
+	if completions[0].Status == verbs.StatusSuccess {
+		return completions[0], nil
 	}
-	return completions[0], nil
+	cause := s.qp.Err()
+	if cause == nil || errors.Is(cause, verbs.StatusFlushed) {
+		cause = cmp.Or(s.conn.Err(), completions[0].Err())
+	}
+	return completions[0], cause
 }

@@ -1,0 +1,102 @@
+package cm_test
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+func TestEndingFlushesBothSides(t *testing.T) {
+	for name, finish := range map[string]func(*world, *cm.Conn) error{
+		"Disconnect": func(w *world, conn *cm.Conn) error { return conn.Disconnect(w.Context()) },
+		"Close":      func(_ *world, conn *cm.Conn) error { return conn.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				client, server := w.newEnds()
+				dialed, accepted := w.connect(client, server, service)
+				w.must(dialed.Err())
+				w.must(finish(w, accepted))
+				<-dialed.Done()
+				w.expect(accepted.Err(), verbs.ErrClosed)
+				w.expect(dialed.Err(), cm.ErrDisconnected)
+				w.expect(dialed.Err(), net.ErrClosed)
+				for _, e := range []*end{client, server} {
+					_, err := e.receive()
+					w.expect(err, verbs.StatusFlushed)
+					w.must(e.Modify(verbs.ToReset{}))
+				}
+
+				// The old connections must leave their queue pairs' next life alone.
+				w.connect(client, server, service)
+				w.must(finish(w, dialed))
+				w.must(finish(w, accepted))
+				time.Sleep(time.Hour)
+				if client.State() != verbs.StateRTS || server.State() != verbs.StateRTS {
+					w.Errorf("the queue pairs are in %v and %v", client.State(), server.State())
+				}
+			})
+		})
+	}
+}
+
+func TestDisconnectFromAVanishedPeer(t *testing.T) {
+	simulate(t, func(w *world) {
+		client, server := w.newEnds()
+		dialed, accepted := w.connect(client, server, service)
+		w.network.Partition(service.Addr())
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		w.expect(dialed.Disconnect(ctx), context.DeadlineExceeded)
+		w.network.Heal()
+		<-accepted.Done()
+	})
+}
+
+func TestClosingAListener(t *testing.T) {
+	simulate(t, func(w *world) {
+		client, server := w.newEnds()
+		w.connect(client, server, service)
+		queued := w.startDial(w.newEnd(w.client, verbs.RC), service, cm.Params{})
+		time.Sleep(2 * latency)
+		w.must(w.listener.Close())
+		_, err := queued()
+		w.expectRejected(err, cm.ReasonConsumer)
+		_, err = w.listener.Next(w.Context())
+		w.expect(err, verbs.ErrClosed)
+		server.expectMessageFrom(client)
+		_, err = cm.Listen(w.server.Device(), service)
+		w.must(err)
+	})
+}
+
+func TestClosingADeviceEndsEveryWaitAndTellsThePeers(t *testing.T) {
+	simulate(t, func(w *world) {
+		client, server := w.newEnds()
+		dialed, accepted := w.connect(client, server, service)
+		incoming := w.startDial(w.newEnd(w.client, verbs.RC), service, cm.Params{})
+		unanswered := w.next()
+		outgoing := w.startDial(w.newEnd(w.server, verbs.RC), netip.MustParseAddrPort("10.0.0.99:1"), cm.Params{})
+		listening := start(func() (*cm.Request, error) { return w.listener.Next(w.Context()) })
+		time.Sleep(latency)
+		w.must(w.server.Device().Close())
+
+		w.expect(accepted.Err(), verbs.ErrClosed)
+		w.expect(unanswered.Reject(nil), verbs.ErrClosed)
+		_, err := outgoing()
+		w.expect(err, verbs.ErrClosed)
+		_, err = listening()
+		w.expect(err, verbs.ErrClosed)
+		_, err = cm.Listen(w.server.Device(), service)
+		w.expect(err, verbs.ErrClosed)
+		_, err = incoming()
+		w.expectRejected(err, cm.ReasonConsumer)
+		<-dialed.Done()
+		w.expect(dialed.Err(), cm.ErrDisconnected)
+	})
+}
