@@ -1,0 +1,58 @@
+//go:build interop
+
+package interop
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/lab"
+)
+
+func TestPing(t *testing.T) {
+	for _, test := range []struct {
+		name      string
+		mtu, size int
+	}{{"small", 9000, 64}, {"60000 bytes at MTU 1500", 1500, 60000}} {
+		t.Run(test.name, func(t *testing.T) {
+			lab.SetMTU(t, test.mtu)
+			capture := lab.StartCapture(t)
+			for _, family := range lab.Families {
+				t.Run(family.Name+" to rping", func(t *testing.T) { pingLinux(t, family, test.size) })
+				t.Run(family.Name+" from rping", func(t *testing.T) { answerLinux(t, family, test.size) })
+			}
+			capture.Stop(t).CheckDecodes(t, "infiniband")
+		})
+	}
+}
+
+func pingLinux(t *testing.T, family lab.Family, size int) {
+	server := lab.Guest.Start(t, "rping", "-s", "-a", family.Guest.String(), "-S", strconv.Itoa(size), "-V", "-v")
+	awaitGuestListener(t)
+	output := lab.Host.Run(t, lab.Verbena(t), "ping", family.Guest.String(), "-C", "3", "-S", strconv.Itoa(size))
+	expectText(t, output, "3 of 3 echoes intact")
+	expectText(t, server.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
+}
+
+func answerLinux(t *testing.T, family lab.Family, size int) {
+	server := lab.Host.Start(t, lab.Verbena(t), "ping", "--listen", "--addr", family.Host.String(), "-C", "3")
+	server.Await(t, "Listening")
+	// rping prints each echo only after -V has compared it.
+	output := lab.Guest.Run(t, "rping", "-c", "-a", family.Host.String(), "-C", "3", "-S", strconv.Itoa(size), "-V", "-v")
+	if got := strings.Count(output, "ping data: rdma-ping-"); got != 3 {
+		t.Errorf("rping validated %d pings:\n%.2000s", got, output)
+	}
+	expectText(t, server.Succeed(t), "pings answered: 3")
+	if server.Stderr() != "" {
+		t.Errorf("the server complained: %s", server.Stderr())
+	}
+}
+
+func TestPingNamesAMissingListener(t *testing.T) {
+	client := lab.Host.Start(t, lab.Verbena(t), "ping", lab.GuestIPv4.String(), "-p", "7999")
+	if status := client.Wait(t); status != 1 {
+		t.Errorf("exit status %d", status)
+	}
+	expectText(t, client.Stderr(), "nobody listens on port 7999", "rping -s -a 10.91.0.2 -p 7999")
+}
