@@ -148,10 +148,10 @@ func (ep *endpoint) establish() {
 }
 
 // describe returns the IP header of a datagram, at the end of a GRH's room. A UDP socket does not
-// show the header, so the traffic class and hop limit are not the packet's own.
+// show the header, so the hop limit and the flow label are not the packet's own.
 func (in *input) describe(a *link.Arrival) *[verbs.GRHSize]byte {
 	var room [verbs.GRHSize]byte
-	header := icrc.AppendIPHeader(room[:0], a.Source.Addr(), a.Dest, 0, a.ID, len(a.Data))
+	header := icrc.AppendIPHeader(room[:0], a.Source.Addr(), a.Dest, a.TrafficClass, a.ID, len(a.Data))
 	clear(in.grh[:])
 	copy(in.grh[verbs.GRHSize-len(header):], header)
 	return &in.grh

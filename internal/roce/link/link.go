@@ -56,6 +56,8 @@ type Arrival struct {
 	// ID is the packet's IPv4 ID if IDKnown, and otherwise the likeliest.
 	ID      uint16
 	IDKnown bool
+	// TrafficClass is the IPv4 TOS or IPv6 traffic class byte, or 0 where the system hides it.
+	TrafficClass uint8
 }
 
 // Sooner returns the earlier of two deadlines, of which the zero time means never.

@@ -2,6 +2,7 @@ package udp
 
 import (
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"unsafe"
 
@@ -104,6 +105,24 @@ func (c *control) setTrafficClass(path verbs.Path) {
 	binary.NativeEndian.PutUint32(c.value[:], uint32(path.TrafficClass))
 }
 
+// trafficClass returns the value of c, if it is a received packet's traffic class.
+func (c *control) trafficClass() (uint8, bool) {
+	if c.Level == unix.IPPROTO_IP && c.Type == unix.IP_TOS {
+		return c.value[0], true
+	}
+	return uint8(binary.NativeEndian.Uint32(c.value[:])), c.Level == unix.IPPROTO_IPV6 && c.Type == unix.IPV6_TCLASS
+}
+
+// readPlain reads a datagram, with its sender and traffic class.
+func readPlain(conn *net.UDPConn, buffer []byte) (n int, from netip.AddrPort, class uint8, err error) {
+	var c control
+	n, _, _, from, err = conn.ReadMsgUDPAddrPort(buffer, c.bytes())
+	class, _ = c.trafficClass()
+	return n, from, class, err
+}
+
+func (c *control) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(c)), controlSize) }
+
 // trafficClassControl returns the control data for the packets of a path, in package net's form.
 func trafficClassControl(path verbs.Path) []byte {
 	if path.TrafficClass == 0 {
@@ -111,5 +130,5 @@ func trafficClassControl(path verbs.Path) []byte {
 	}
 	c := new(control)
 	c.setTrafficClass(path)
-	return unsafe.Slice((*byte)(unsafe.Pointer(c)), controlSize)
+	return c.bytes()
 }

@@ -60,7 +60,7 @@ func openPlain(config Config) (link.Link, error) {
 func (l *plainLink) receive(conn *net.UDPConn, dest netip.Addr) {
 	buffer := make([]byte, maxDatagram)
 	for {
-		n, from, err := conn.ReadFromUDPAddrPort(buffer)
+		n, from, class, err := readPlain(conn, buffer)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -71,7 +71,7 @@ func (l *plainLink) receive(conn *net.UDPConn, dest netip.Addr) {
 		}
 		orderMemory()
 		l.mu.Lock()
-		if !l.queue.Put(link.Arrival{Source: from, Dest: dest, Data: buffer[:n]}) {
+		if !l.queue.Put(link.Arrival{Source: from, Dest: dest, Data: buffer[:n], TrafficClass: class}) {
 			l.dropped++
 		}
 		l.mu.Unlock()

@@ -2,7 +2,6 @@ package udp
 
 import (
 	"encoding/binary"
-	"net/netip"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -38,7 +37,7 @@ type slot struct {
 	data     []byte
 	vector   unix.Iovec
 	from     rawAddr
-	controls [2]control
+	controls [3]control
 	socket   *socket
 }
 
@@ -113,7 +112,11 @@ func (l *batchLink) fillFrom(s *socket) {
 // split appends the packets of one datagram to the arrivals.
 func (l *batchLink) split(message *mmsghdr, s *slot) {
 	data, size := s.data[:message.length], int(message.length)
+	arrival := link.Arrival{Source: s.from.addrPort(), Dest: s.socket.addr}
 	for _, c := range s.controls[:int(message.Controllen)/controlSize] {
+		if class, ok := c.trafficClass(); ok {
+			arrival.TrafficClass = class
+		}
 		switch value := binary.NativeEndian.Uint32(c.value[:]); {
 		case c.Level == unix.IPPROTO_UDP && c.Type == unix.UDP_GRO && value > 0:
 			size = int(value)
@@ -126,16 +129,17 @@ func (l *batchLink) split(message *mmsghdr, s *slot) {
 		l.Counters.Add(stats.LinkDrops, 1)
 		return
 	}
-	if from := s.from.addrPort(); !l.echoed(from, s.socket.addr) {
-		l.appendSegments(from, s.socket.addr, data, size)
+	if !l.echoed(arrival.Source, arrival.Dest) {
+		l.appendSegments(arrival, data, size)
 	}
 }
 
-func (r *receiver) appendSegments(from netip.AddrPort, to netip.Addr, data []byte, size int) {
+func (r *receiver) appendSegments(arrival link.Arrival, data []byte, size int) {
 	// Merged packets most likely left in one GSO send, which numbered them from 0.
 	for id := uint16(0); id == 0 || len(data) > 0; id++ {
 		n := min(size, len(data))
-		r.arrivals = append(r.arrivals, link.Arrival{Source: from, Dest: to, Data: data[:n:n], ID: id})
+		arrival.Data, arrival.ID = data[:n:n], id
+		r.arrivals = append(r.arrivals, arrival)
 		data = data[n:]
 	}
 }

@@ -37,8 +37,10 @@ func newSocket(addr netip.Addr, setup func(*socket) error) (*socket, error) {
 	s := &socket{fd: fd, addr: addr}
 	if addr.Is4() {
 		err = s.set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO)
+		s.prefer(unix.IPPROTO_IP, unix.IP_RECVTOS, 1)
 	} else {
 		s.prefer(unix.IPPROTO_IPV6, unix.IPV6_DONTFRAG, 1)
+		s.prefer(unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1)
 		s.prefer(unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) // rxe and cards send no UDP checksum.
 	}
 	if err == nil {

@@ -32,6 +32,11 @@ func listenGroupPlain(group, _ netip.Addr, _ int) (*net.UDPConn, error) {
 	return nil, fmt.Errorf("cannot join %v: multicast needs Linux: %w", group, errors.ErrUnsupported)
 }
 
+func readPlain(conn *net.UDPConn, buffer []byte) (n int, from netip.AddrPort, class uint8, err error) {
+	n, from, err = conn.ReadFromUDPAddrPort(buffer)
+	return n, from, 0, err
+}
+
 func trafficClassControl(verbs.Path) []byte { return nil }
 
 // watcher sees no changes here, so only a send error makes a route stale.

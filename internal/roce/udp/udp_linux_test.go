@@ -208,6 +208,23 @@ func TestSeveralAddresses(t *testing.T) {
 	})
 }
 
+func TestTrafficClassArrives(t *testing.T) {
+	bothKinds(t, func(t *testing.T, plain bool) {
+		a, b := open(t, Config{Plain: plain}), open(t, Config{Plain: plain})
+		for _, class := range []uint8{0x6a, 0} {
+			route, err := a.Resolve(verbs.Path{Source: a.addr, Dest: b.addr, TrafficClass: class})
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, arrival := range exchange(t, a, b, route, 80, 80, 20) {
+				if arrival.TrafficClass != class {
+					t.Errorf("traffic class %#x, want %#x", arrival.TrafficClass, class)
+				}
+			}
+		}
+	})
+}
+
 func TestMulticast(t *testing.T) {
 	bothKinds(t, func(t *testing.T, plain bool) {
 		a, b, c := open(t, Config{Plain: plain}), open(t, Config{Plain: plain}), open(t, Config{Plain: plain})

@@ -64,7 +64,7 @@ func (l *captureLink) Read() []link.Arrival {
 			prefix := icrc.NewPrefix(arrival.Source, arrival.Dest)
 			id, _ = prefix.Check(arrival.Data, id, false)
 		}
-		l.datagram = icrc.AppendDatagram(l.datagram[:0], arrival.Source, arrival.Dest, 0, id, arrival.Data)
+		l.datagram = icrc.AppendDatagram(l.datagram[:0], arrival.Source, arrival.Dest, arrival.TrafficClass, id, arrival.Data)
 		l.record(now, inbound)
 	}
 	return arrivals

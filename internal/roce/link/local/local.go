@@ -83,7 +83,7 @@ func (l *localLink) Write(packets []link.Packet) {
 		}
 		if deliver {
 			delivered = true
-			if !l.queue.Put(link.Arrival{Source: route.From(), Dest: route.Path.Dest, Data: packet.Data, IDKnown: true}) {
+			if !l.queue.Put(link.Arrival{Source: route.From(), Dest: route.Path.Dest, Data: packet.Data, IDKnown: true, TrafficClass: route.Path.TrafficClass}) {
 				l.counters.Add(stats.LinkDrops, 1)
 			}
 		}
