@@ -339,30 +339,3 @@ func TestCloseLeavesNoDescriptor(t *testing.T) {
 		}
 	})
 }
-
-func BenchmarkEmptyRead(b *testing.B) {
-	for name, addrs := range map[string][]netip.Addr{"one socket": {freeAddr(b)}, "three sockets": {freeAddr(b), freeAddr(b), freeAddr(b)}} {
-		b.Run(name, func(b *testing.B) {
-			for l := open(b, Config{Addrs: addrs}); b.Loop(); {
-				l.Read()
-			}
-		})
-	}
-}
-
-// BenchmarkWriteAndRead is the kernel's work for both ends, on one core.
-func BenchmarkWriteAndRead(b *testing.B) {
-	for name, sizes := range map[string][]int{"1x80": {80}, "64x80": slices.Repeat([]int{80}, 64), "30x4112": slices.Repeat([]int{4112}, 30)} {
-		b.Run(name, func(b *testing.B) {
-			from, to := open(b, Config{}), open(b, Config{})
-			packets := linktest.Packets(from.routeTo(b, to.addr), 0, sizes...)
-			b.SetBytes(int64(len(sizes) * sizes[0]))
-			for b.Loop() {
-				from.Write(packets)
-				for got := 0; got < len(packets); {
-					got += len(to.Read())
-				}
-			}
-		})
-	}
-}

@@ -42,7 +42,7 @@ func watchRoutes() *watcher {
 }
 
 func (w *watcher) run() {
-	var notice [1]byte // What changed does not matter.
+	var notice [unix.SizeofNlMsghdr + 1]byte // Of what changed, only the address family matters.
 	for settling := false; ; {
 		_, err := w.netlink.Read(notice[:])
 		switch {
@@ -52,6 +52,7 @@ func (w *watcher) run() {
 			_ = w.netlink.SetReadDeadline(time.Time{})
 		case err != nil && !errors.Is(err, unix.ENOBUFS): // ENOBUFS stands for notices that were lost.
 			return
+		case err == nil && notice[unix.SizeofNlMsghdr] == unix.AF_BRIDGE: // The state of a bridge's port is no part of a route.
 		case !settling:
 			settling = true
 			_ = w.netlink.SetReadDeadline(time.Now().Add(settleTime))
