@@ -239,6 +239,24 @@ func TestManyConnectionsAtOnceOnABadNetwork(t *testing.T) {
 	})
 }
 
+func TestGarbageIsCountedAndDropped(t *testing.T) {
+	simulate(t, func(w *world) {
+		const managementQPN, managementQKey = 1, 0x80010000
+		sender := w.newEnd(w.client, verbs.UD)
+		w.must(sender.Modify(verbs.ToInit{QKey: managementQKey}, verbs.ToRTR{}, verbs.ToRTS{}))
+		ah, err := w.client.CreateAH(verbs.Path{Dest: service.Addr()})
+		w.must(err)
+		for _, garbage := range []string{"", "garbage"} {
+			sender.send(garbage, verbs.Destination{AH: ah, QPN: managementQPN, QKey: managementQKey})
+		}
+		client, server := w.newEnds()
+		w.connect(client, server, service)
+		if got := w.server.Device().Counters()["cm_dropped"]; got != 2 {
+			w.Errorf("cm_dropped is %d", got)
+		}
+	})
+}
+
 func TestDatagramService(t *testing.T) {
 	simulate(t, func(w *world) {
 		client, server := w.newEnd(w.client, verbs.UD), w.newEnd(w.server, verbs.UD)

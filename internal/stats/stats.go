@@ -48,6 +48,7 @@ const (
 	DoorbellEmpty
 	DoorbellDrop
 	LostEvents
+	DroppedCM
 	FaultLost
 	FaultDuplicated
 	FaultReordered
@@ -93,6 +94,7 @@ var names = [perDevice]verbs.Counter{
 	DoorbellEmpty:   "db_empty",
 	DoorbellDrop:    "db_drop",
 	LostEvents:      "lost_events",
+	DroppedCM:       "cm_dropped",
 	FaultLost:       "fault_lost",
 	FaultDuplicated: "fault_duplicated",
 	FaultReordered:  "fault_reordered",

@@ -45,6 +45,13 @@ func (m *management) SendMAD(path verbs.Path, mad []byte) error {
 	})
 }
 
+func (m *management) CountDropped(n int) {
+	_ = m.adapter.Do(func() error { // A closed device has no counters to read.
+		m.engine.counters.Add(stats.DroppedCM, n)
+		return nil
+	})
+}
+
 func (e *engine) receiveMAD(a *link.Arrival, p *wire.Packet) {
 	switch {
 	case p.Opcode != wire.SendOnly.On(verbs.UD) || a.Dest.IsMulticast():

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +24,8 @@ type Fabric interface {
 	Resolve(path verbs.Path) (verbs.Path, verbs.MTU, error)
 	// SendMAD sends a management datagram from queue pair 1 to queue pair 1. It leaves mad as it is.
 	SendMAD(path verbs.Path, mad []byte) error
+	// CountDropped counts management datagrams that were malformed, unexpected or too many.
+	CountDropped(n int)
 }
 
 // Config describes a manager's device. Every field is needed.
@@ -53,6 +54,8 @@ type Manager struct {
 
 	inboxMu sync.Mutex
 	inbox   []arrival
+	// overflow counts the datagrams that found the inbox full.
+	overflow int
 }
 
 // arrival is a management datagram or, without one, the first packet to reach qpn.
@@ -78,9 +81,9 @@ func New(config Config) *Manager {
 // HandleMAD takes the payload of a datagram for queue pair 1. It copies it and never blocks, so the
 // device may hold its lock.
 func (m *Manager) HandleMAD(source, dest netip.Addr, datagram []byte) {
-	if len(datagram) > 0 {
-		m.enqueue(arrival{source: source, dest: dest, mad: slices.Clone(datagram[:min(len(datagram), mad.Size)])})
-	}
+	kept := make([]byte, min(len(datagram), mad.Size))
+	copy(kept, datagram)
+	m.enqueue(arrival{source: source, dest: dest, mad: kept})
 }
 
 // Established takes the news that a queue pair has got its first packet, which stands in for a lost
@@ -91,6 +94,8 @@ func (m *Manager) enqueue(a arrival) {
 	m.inboxMu.Lock()
 	if len(m.inbox) < inboxDepth {
 		m.inbox = append(m.inbox, a)
+	} else if a.mad != nil {
+		m.overflow++
 	}
 	m.inboxMu.Unlock()
 	m.signal()
@@ -164,8 +169,8 @@ func (m *Manager) step() (events []event, deadline time.Time, closed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.inboxMu.Lock()
-	arrivals := m.inbox
-	m.inbox = nil
+	arrivals, dropped := m.inbox, m.overflow
+	m.inbox, m.overflow = nil, 0
 	m.inboxMu.Unlock()
 
 	if !m.closed {
@@ -175,7 +180,11 @@ func (m *Manager) step() (events []event, deadline time.Time, closed bool) {
 				m.machine.handleData(a.qpn)
 			} else if err := m.machine.handleMAD(now, a.source, a.dest, a.mad); err != nil {
 				m.logger.Debug("dropped a CM message", "from", a.source, "reason", err)
+				dropped++
 			}
+		}
+		if dropped > 0 {
+			m.fabric.CountDropped(dropped)
 		}
 		m.machine.handleTimeout(now)
 		m.transmit()

@@ -42,6 +42,7 @@ func (h *host) Resolve(path verbs.Path) (verbs.Path, verbs.MTU, error) {
 }
 
 func (*host) SendMAD(verbs.Path, []byte) error { panic("a machine does no I/O") }
+func (*host) CountDropped(int)                 { panic("a machine does no I/O") }
 
 // pair steps two machines in made-up time.
 type pair struct {
