@@ -126,7 +126,10 @@ func (c connection) exercise(messages ...message) {
 	}
 	for i, r := range requests {
 		if !r.unsignaled {
-			expect(c.t, c.from, r.id, verbs.StatusSuccess)
+			got := expect(c.t, c.from, r.id, verbs.StatusSuccess)
+			if isOurs(c.from) && (got.Op != r.op || got.Length != messages[i].size || got.QPN != c.fromQP) {
+				c.t.Fatalf("%v of %d bytes completes as %+v", r.op, messages[i].size, got)
+			}
 		}
 		c.expectReceive(r, messages[i].size)
 	}

@@ -161,13 +161,37 @@ func TestUnreliableConnection(t *testing.T) {
 	})
 }
 
-func TestUnreliableConnectionSkipsALostMessage(t *testing.T) {
+func TestUnreliableConnectionDropsWholeMessages(t *testing.T) {
+	const messages, size = 100, 700
+	lab.Guest.Netem(t, "loss 10%")
+	lab.Guest.DropIncoming(t, 10)
 	setup{}.bothWays(t, func(t *testing.T, from, to end) {
-		// The receiver expects an earlier PSN than the sender's first, as if packets had been lost.
-		c := connection{t, options{kind: verbs.UC}, from, to, from.createQP(verbs.UC, false), to.createQP(verbs.UC, false)}
-		from.modify(c.fromQP, c.transitions(105, 0)...)
-		to.modify(c.toQP, c.reversed().transitions(0, 100)...)
-		c.exercise(each(unreliableOps, 3000)...)
+		c := connect(t, from, to, options{kind: verbs.UC, mtu: verbs.MTU256})
+		data := scramble(from, span{0, messages * size})
+		postSlots(to, c.toQP, 2*messages)
+		for i := range messages {
+			c.do(request{op: verbs.OpSendImm, imm: uint32(i), spans: []span{{i * size, size}}}, verbs.StatusSuccess)
+		}
+
+		arrived := 0
+		for last := -1; ; arrived++ {
+			got, ok := to.completion(moment)
+			for tries := 0; !ok && tries < messages; tries++ { // An empty message marks the end.
+				c.do(request{op: verbs.OpSend}, verbs.StatusSuccess)
+				got, ok = to.completion(5 * moment)
+			}
+			if ok && got.Err() == nil && got.Length == 0 {
+				break
+			}
+			if !ok || got.Err() != nil || got.Length != size || got.ID != verbs.WRID(arrived) || int(got.Imm) <= last {
+				t.Fatalf("%v: after message %d comes %+v (%v)", to, last, got, ok)
+			}
+			last = int(got.Imm)
+			expectBytes(t, to, slot(got.ID).offset, span{last * size, size}.in(data))
+		}
+		if arrived < messages/4 || arrived == messages {
+			t.Errorf("%d of %d messages arrived, want about 70", arrived, messages)
+		}
 	})
 }
 
