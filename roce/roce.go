@@ -11,7 +11,6 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
-	"slices"
 
 	"github.com/verbena-rdma/verbena/faults"
 	"github.com/verbena-rdma/verbena/internal/device"
@@ -45,15 +44,7 @@ func Open(config Config) (verbs.Device, error) {
 	if config.SocketBuffer < 0 {
 		return nil, fmt.Errorf("%w: SocketBuffer is negative", verbs.ErrInvalid)
 	}
-	var addrs []netip.Addr
-	for _, addr := range config.Addrs {
-		if !slices.Contains(addrs, addr.Unmap()) {
-			addrs = append(addrs, addr.Unmap())
-		}
-	}
-	if addrs == nil {
-		addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
-	}
+	addrs := device.Addresses(config.Addrs)
 	counters := &stats.Device{}
 	network, err := udp.Open(udp.Config{Addrs: addrs, SocketBuffer: config.SocketBuffer, Plain: config.Plain, Counters: counters})
 	if err != nil {

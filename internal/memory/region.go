@@ -93,13 +93,13 @@ func (r *Region) reach(addr verbs.Address, length uint64, need verbs.Access) (Ex
 	if r.access&need != need {
 		held := r.access & remoteRights
 		if held == 0 || need&remoteRights == 0 {
-			return Extent{}, fmt.Errorf("does not allow %v", need&^r.access)
+			return Extent{}, NoRight.errorf("does not allow %v", need&^r.access)
 		}
-		return Extent{}, fmt.Errorf("allows %v only", held)
+		return Extent{}, NoRight.errorf("allows %v only", held)
 	}
 	offset := uint64(addr - r.addr)
 	if addr < r.addr || offset > r.extent.length || length > r.extent.length-offset {
-		return Extent{}, fmt.Errorf("covers %d bytes at %v, not %d bytes at %v", r.extent.length, r.addr, length, addr)
+		return Extent{}, OutOfBounds.errorf("covers %d bytes at %v, not %d bytes at %v", r.extent.length, r.addr, length, addr)
 	}
 	return r.extent.slice(offset, length), nil
 }

@@ -23,7 +23,7 @@ func indexOf(key verbs.RKey) index { return index(key >> 8) }
 var (
 	errUnknown  = errors.New("is not registered")
 	errUnmapped = errors.New("has been invalidated, or was never bound")
-	errDomain   = errors.New("belongs to another protection domain")
+	errDomain   = OtherOwner.errorf("belongs to another protection domain")
 )
 
 // Len returns the number of regions and windows.
@@ -129,7 +129,7 @@ func (t *Table) Remote(domain Domain, qp verbs.QPN, at verbs.Remote, length int,
 func (t *Table) findFor(domain Domain, qp verbs.QPN, key verbs.RKey) (*Region, error) {
 	r, err := t.find(domain, key)
 	if err == nil && r.kind == type2Window && r.owner != qp {
-		return nil, fmt.Errorf("is a type 2 window bound through QP %v", r.owner)
+		return nil, OtherOwner.errorf("is a type 2 window bound through QP %v", r.owner)
 	}
 	return r, err
 }

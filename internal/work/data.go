@@ -40,16 +40,20 @@ func (qp *QP) changeKey(w *Send) *Fault {
 // Gather returns n bytes of w's message from offset on. They are the registered memory itself
 // where they can be, and are valid until the host's mover is next used.
 func (qp *QP) Gather(w *Send, offset, n int) (data []byte, fault *Fault) {
+	return qp.GatherTo(w, offset, qp.Host.Mover.Scratch(n))
+}
+
+// GatherTo is Gather for len(room) bytes, which it copies to room if it must copy them.
+func (qp *QP) GatherTo(w *Send, offset int, room []byte) (data []byte, fault *Fault) {
 	if w.Flags&verbs.Inline != 0 {
-		return w.Inline[offset : offset+n], nil
+		return w.Inline[offset:][:len(room)], nil
 	}
-	fault = qp.walk(qp.Domain, w.Segments, offset, n, 0, func(extent memory.Extent, from, to int) (err error) {
-		if to-from == n {
-			data, err = qp.Host.Mover.View(extent)
-			return err
+	fault = qp.walk(qp.Domain, w.Segments, offset, len(room), 0, func(extent memory.Extent, from, to int) error {
+		if data = extent.Bytes(); len(data) == len(room) {
+			return nil
 		}
-		data = qp.Host.Mover.Scratch(n)
-		return extent.Load(data[from:to])
+		data = room
+		return extent.Load(room[from:to])
 	})
 	return data, fault
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/verbena-rdma/verbena/faults"
 	"github.com/verbena-rdma/verbena/internal/device"
-	"github.com/verbena-rdma/verbena/internal/random"
 	"github.com/verbena-rdma/verbena/internal/roce/ibcm"
 	"github.com/verbena-rdma/verbena/internal/roce/link"
 	"github.com/verbena-rdma/verbena/internal/roce/link/capture"
@@ -56,8 +55,7 @@ func Open(config Config) (*device.Adapter, error) {
 		endpoints: map[verbs.QPN]*endpoint{}, groups: map[netip.Addr][]*endpoint{},
 	}
 	e.out.paths = &e.paths
-	// A locally administered EUI-64, which is no vendor's.
-	guid := verbs.GUID(random.Uint64()>>8 | 0x02<<56)
+	guid := device.NewGUID()
 	info := verbs.DeviceInfo{Transport: verbs.RoCE, GUID: guid, MTU: largestMTU(cmp.Or(config.LinkMTU, 1<<16), gids[0]), Limits: e.limits}
 	adapter := device.New(device.Config{Info: info, GIDs: gids, Transport: e, Counters: counters, Logger: logger, Spin: config.Spin})
 	qp1 := &management{adapter: adapter, engine: e, counters: stats.QP{Device: counters}}

@@ -1,0 +1,25 @@
+package device
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/random"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// NewGUID draws a locally administered EUI-64, which is no vendor's.
+func NewGUID() verbs.GUID { return verbs.GUID(random.Uint64()>>8 | 0x02<<56) }
+
+// Addresses returns the GID table for the addresses that a user gave: each once, or 127.0.0.1 for none.
+func Addresses(given []netip.Addr) (addrs []netip.Addr) {
+	for _, addr := range given {
+		if !slices.Contains(addrs, addr.Unmap()) {
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	if addrs == nil {
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	return addrs
+}

@@ -1,0 +1,52 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/internal/work"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+var errByHand = fmt.Errorf("%w: an iWARP queue pair gets its peer from a connection manager "+
+	"(package cm, or rdma_cm), not from its attributes", errors.ErrUnsupported)
+
+// endpoint implements [device.Endpoint]. It has a connection exactly while its queue pair is in RTS.
+type endpoint struct {
+	engine *Engine
+	qp     *work.QP
+	conn   *Conn
+}
+
+func (p *endpoint) Prepare(to verbs.State, next *verbs.QPAttributes) error {
+	switch {
+	case to == verbs.StateRTS && p.conn == nil, to == verbs.StateRTR && next.Path.Dest.IsValid():
+		return errByHand
+	case to == verbs.StateSQD:
+		p.conn.transmit() // A last message, posted just now, would have left a card already.
+	}
+	return nil
+}
+
+func (p *endpoint) Kick() {
+	// SQD is the state that iWARP calls Closing.
+	if p.qp.State() == verbs.StateSQD {
+		p.qp.SetState(verbs.StateError)
+	}
+	if p.conn != nil {
+		p.conn.review()
+	} else {
+		p.qp.Flush()
+	}
+}
+
+func (*endpoint) Join(netip.Addr) error  { return errNoDatagrams }
+func (*endpoint) Leave(netip.Addr) error { return errNoDatagrams }
+
+func (p *endpoint) Close() {
+	if p.conn != nil {
+		p.conn.hangUp()
+	}
+	delete(p.engine.endpoints, p.qp.Number)
+}

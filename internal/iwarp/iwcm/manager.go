@@ -1,0 +1,140 @@
+// Package iwcm is the connection manager of an iWARP device. Its ports are TCP's. It dials and
+// listens, exchanges the MPA request and reply, and gives the connection to the engine.
+//
+//	idle ─Bind─▶ bound ─Listen─▶ listening ┄┄a new ID┄┄▶ requested ─Reject─▶ over
+//	  └────Resolve──┴─▶ resolved ─Connect─▶ dialing          │ Accept
+//	                                           └──reply──▶ joining ─▶ established ─▶ over
+//
+// Each handshake has a goroutine and a deadline, and an established connection has neither.
+package iwcm
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/connect"
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/iwarp/engine"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// maxIDs bounds the IDs of a manager.
+const maxIDs = 1 << 17
+
+// Config describes a manager's device. Every field is needed.
+type Config struct {
+	Adapter *device.Adapter
+	Engine  *engine.Engine
+	Logger  *slog.Logger
+	// Revision is the MPA revision of requests, and CRC whether to ask for CRCs.
+	Revision uint8
+	CRC      bool
+	// Timeout bounds each wait for the peer during set-up.
+	Timeout time.Duration
+}
+
+// Manager implements [connect.Manager].
+//
+// The lock order is mu, then the device's lock, then queueMu.
+type Manager struct {
+	config Config
+	addrs  []netip.Addr
+	// workers are the goroutines that accept and shake hands.
+	workers sync.WaitGroup
+	// wake tells the goroutine that calls handlers to look again, and stopped that it has ended.
+	wake, stopped chan struct{}
+
+	// mu also guards the IDs.
+	mu     sync.Mutex
+	ids    map[*id]struct{}
+	closed bool
+
+	// queue holds a few calls at most for each ID. A nil one stops the goroutine.
+	queueMu sync.Mutex
+	queue   []func()
+}
+
+// New starts a manager.
+func New(config Config) *Manager {
+	m := &Manager{
+		config: config, addrs: config.Adapter.GIDs(), ids: map[*id]struct{}{},
+		wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+	}
+	go m.run()
+	return m
+}
+
+// NewID implements [connect.Manager].
+func (m *Manager) NewID(space connect.PortSpace, handler connect.Handler) (connect.ID, error) {
+	if space != connect.Connected {
+		return nil, fmt.Errorf("%w: iWARP has connections only, not port space %#04x", errors.ErrUnsupported, uint16(space))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i, err := m.newID(handler)
+	if err != nil {
+		return nil, err
+	}
+	return i, nil
+}
+
+func (m *Manager) newID(handler connect.Handler) (*id, error) {
+	if m.closed {
+		return nil, verbs.ErrClosed
+	}
+	if len(m.ids) == maxIDs {
+		return nil, &verbs.LimitError{Limit: "connections and listeners", Requested: maxIDs + 1, Max: maxIDs}
+	}
+	i := &id{manager: m, handler: handler}
+	m.ids[i] = struct{}{}
+	return i, nil
+}
+
+// Close implements [connect.Manager].
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	first := !m.closed
+	m.closed = true
+	for i := range m.ids {
+		i.release()
+		i.emit(connect.Event{Type: connect.EventDeviceClosed})
+	}
+	m.mu.Unlock()
+	if first {
+		m.workers.Wait()
+		m.later(nil)
+	}
+	<-m.stopped
+	return nil
+}
+
+// later has the manager's goroutine make a call, with no lock held. It never blocks.
+func (m *Manager) later(call func()) {
+	m.queueMu.Lock()
+	m.queue = append(m.queue, call)
+	m.queueMu.Unlock()
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Manager) run() {
+	defer close(m.stopped)
+	for range m.wake {
+		m.queueMu.Lock()
+		calls := m.queue
+		m.queue = nil
+		m.queueMu.Unlock()
+		for _, call := range calls {
+			if call == nil {
+				return
+			}
+			call()
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package mpa
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+const (
+	// BatchSize is about how many bytes a batch holds: enough to spread the cost of a system call,
+	// and few enough that the kernel finds them in the cache where the CRC left them.
+	BatchSize = 256 << 10
+	// A payload under copyBelow bytes costs less to copy than to give a vector's entry of its own.
+	copyBelow = 1024
+	// slack lets a batch that is not yet full take the largest FPDU, or the framing of many.
+	slack = BatchSize / 2
+)
+
+// Batch collects FPDUs for one vectored write. Large payloads stay where they are.
+type Batch struct {
+	// framing holds all but the large payloads. What lies before cut is in pieces.
+	framing []byte
+	cut     int
+	pieces  [][]byte
+	size    int
+	// copies is what Room hands out.
+	copies []byte
+}
+
+// NewBatch returns an empty batch.
+func NewBatch() *Batch {
+	return &Batch{framing: make([]byte, 0, BatchSize+slack), copies: make([]byte, BatchSize+slack)}
+}
+
+// Reset empties the batch.
+func (b *Batch) Reset() {
+	clear(b.pieces) // They would keep their owner's memory alive.
+	b.framing, b.cut, b.pieces, b.size = b.framing[:0], 0, b.pieces[:0], 0
+}
+
+// Len returns the number of bytes in the batch.
+func (b *Batch) Len() int { return b.size }
+
+// Full reports whether the batch should be written before more is added.
+func (b *Batch) Full() bool { return b.size >= BatchSize }
+
+// Fit returns how many of n bytes to add to a batch that is not full, in payloads of up to each.
+func (b *Batch) Fit(n, each int) int {
+	return min(n, (BatchSize-b.size+each-1)/each*each)
+}
+
+// Room returns a place for the n bytes that Fit has allowed, if they must be copied to be added.
+func (b *Batch) Room(n int) []byte { return b.copies[b.size:][:n] }
+
+// Add appends the FPDU whose record is header and then payload. The payload must not change until
+// the batch is reset.
+func (b *Batch) Add(header, payload []byte, withCRC bool) {
+	record, start := len(header)+len(payload), len(b.framing)
+	b.framing = append(binary.BigEndian.AppendUint16(b.framing, uint16(record)), header...)
+	var crc uint32
+	if len(payload) < copyBelow {
+		b.framing = append(b.framing, payload...)
+	} else {
+		if withCRC {
+			crc = crc32.Update(crc32.Checksum(b.framing[start:], castagnoli), castagnoli, payload)
+		}
+		b.pieces = append(b.pieces, b.framing[b.cut:], payload)
+		b.cut, start = len(b.framing), len(b.framing)
+	}
+	b.framing = append(b.framing, "\x00\x00\x00"[:padding(record)]...)
+	if withCRC {
+		crc = crc32.Update(crc, castagnoli, b.framing[start:])
+	}
+	b.framing = binary.LittleEndian.AppendUint32(b.framing, crc)
+	b.size += lengthSize + record + padding(record) + crcSize
+}
+
+// Pieces returns the batch's bytes, in order.
+func (b *Batch) Pieces() [][]byte {
+	if b.cut < len(b.framing) {
+		b.pieces, b.cut = append(b.pieces, b.framing[b.cut:]), len(b.framing)
+	}
+	return b.pieces
+}
+
+// AppendFrom appends a copy of the batch's bytes from offset on to dst.
+func (b *Batch) AppendFrom(dst []byte, offset int) []byte {
+	for _, piece := range b.Pieces() {
+		skip := min(offset, len(piece))
+		dst, offset = append(dst, piece[skip:]...), offset-skip
+	}
+	return dst
+}

@@ -1,0 +1,162 @@
+package rdmap
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/iwarp/ddp"
+	"github.com/verbena-rdma/verbena/internal/iwarp/mpa"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Cause is why a stream is terminated: four bits of layer, four of error type and eight of code.
+type Cause uint16
+
+// The causes of RFC 5040, 5041, 5044 and 6581.
+const (
+	LocalCatastrophe Cause = 0x0000
+
+	// RDMAP's remote protection errors.
+	SourceInvalid   Cause = 0x0100
+	SourceBounds    Cause = 0x0101
+	AccessRights    Cause = 0x0102
+	SourceForeign   Cause = 0x0103
+	SourceWraps     Cause = 0x0104
+	KeyNotRevocable Cause = 0x0109
+
+	// RDMAP's remote operation errors.
+	BadVersion        Cause = 0x0205
+	BadOpcode         Cause = 0x0206
+	StreamCatastrophe Cause = 0x0207
+	CannotInvalidate  Cause = 0x0209
+	Unspecified       Cause = 0x02ff
+
+	// DDP's tagged buffer errors.
+	SinkInvalid   Cause = 0x1100
+	SinkBounds    Cause = 0x1101
+	SinkForeign   Cause = 0x1102
+	SinkWraps     Cause = 0x1103
+	TaggedVersion Cause = 0x1104
+
+	// DDP's untagged buffer errors.
+	BadQueue        Cause = 0x1201
+	NoBuffer        Cause = 0x1202
+	BadMSN          Cause = 0x1203
+	BadOffset       Cause = 0x1204
+	TooLong         Cause = 0x1205
+	UntaggedVersion Cause = 0x1206
+
+	// MPA's errors.
+	BadCRC          Cause = 0x2002
+	BadFrame        Cause = 0x2004
+	InsufficientIRD Cause = 0x2006
+	NoMatchingRTR   Cause = 0x2007
+)
+
+var causeTexts = map[Cause]string{
+	LocalCatastrophe:  "it failed for a reason of its own",
+	SourceInvalid:     "invalid STag",
+	SourceBounds:      "base or bounds violation",
+	AccessRights:      "access rights violation",
+	SourceForeign:     "the STag does not belong to this connection",
+	SourceWraps:       "the tagged offset wraps",
+	KeyNotRevocable:   "the STag cannot be invalidated",
+	BadVersion:        "invalid RDMAP version",
+	BadOpcode:         "unexpected opcode",
+	StreamCatastrophe: "the connection cannot go on",
+	CannotInvalidate:  "the STag cannot be invalidated",
+	SinkInvalid:       "invalid STag",
+	SinkBounds:        "base or bounds violation",
+	SinkForeign:       "the STag does not belong to this connection",
+	SinkWraps:         "the tagged offset wraps",
+	TaggedVersion:     "invalid DDP version",
+	BadQueue:          "invalid queue number",
+	NoBuffer:          "no receive was posted, and iWARP does not retry",
+	BadMSN:            "invalid message sequence number",
+	BadOffset:         "invalid message offset",
+	TooLong:           "the message is too long for its receive",
+	UntaggedVersion:   "invalid DDP version",
+	BadCRC:            "wrong CRC",
+	BadFrame:          "invalid MPA request or reply",
+	InsufficientIRD:   "it cannot serve as many READs as asked for",
+	NoMatchingRTR:     "no ready-to-receive message suits both sides",
+}
+
+func (c Cause) String() string {
+	text, known := causeTexts[c]
+	if !known {
+		text = "unspecified error"
+	}
+	return fmt.Sprintf("%s (layer %d, type %d, code 0x%02x)", text, uint8(c>>12), uint8(c>>8&0xf), uint8(c))
+}
+
+// status returns how the side that is told of c reports it.
+func (c Cause) status() verbs.Status {
+	switch c >> 8 {
+	case SourceInvalid >> 8, SinkInvalid >> 8:
+		return verbs.StatusRemoteAccess
+	case BadQueue >> 8, BadOpcode >> 8:
+		return verbs.StatusRemoteInvalidRequest
+	}
+	return verbs.StatusRemoteOperation
+}
+
+// Terminate is the payload of the last message of a stream that has failed.
+type Terminate struct {
+	Cause Cause
+	// Segment, if HasSegment, is the header of the segment to blame, and Length its size.
+	HasSegment bool
+	Segment    ddp.Header
+	Length     uint16
+	// Read, if HasRead, is the request that the segment carried.
+	HasRead bool
+	Read    ReadRequest
+}
+
+const (
+	terminateSize = 4
+	flagLength    = 0x80
+	flagSegment   = 0x40
+	flagRead      = 0x20
+)
+
+// Parse fills t from b, and reports whether b holds a cause. Headers that do not parse are left out.
+func (t *Terminate) Parse(b []byte) bool {
+	if len(b) < terminateSize {
+		return false
+	}
+	*t = Terminate{Cause: Cause(binary.BigEndian.Uint16(b))}
+	flags, b := b[2], b[terminateSize:]
+	if flags&flagSegment == 0 || len(b) < 2 {
+		return true
+	}
+	var segment ddp.Header
+	if rest, err := segment.Parse(b[2:]); err == nil {
+		t.HasSegment, t.Segment, t.Length = true, segment, binary.BigEndian.Uint16(b)
+		t.HasRead = flags&flagRead != 0 && t.Read.Parse(rest)
+	}
+	return true
+}
+
+// Append appends the payload.
+func (t *Terminate) Append(b []byte) []byte {
+	b = binary.BigEndian.AppendUint16(b, uint16(t.Cause))
+	switch {
+	case !t.HasSegment:
+		return append(b, 0, 0)
+	case t.HasRead:
+		return t.Read.Append(t.appendSegment(append(b, flagLength|flagSegment|flagRead, 0)))
+	}
+	return t.appendSegment(append(b, flagLength|flagSegment, 0))
+}
+
+func (t *Terminate) appendSegment(b []byte) []byte {
+	return t.Segment.Append(binary.BigEndian.AppendUint16(b, t.Length))
+}
+
+// Frame adds the whole message to a batch.
+func (t *Terminate) Frame(b *mpa.Batch, withCRC bool) {
+	h := OpTerminate.Header()
+	h.Last, h.MSN = true, 1
+	b.Add(h.Append(nil), t.Append(nil), withCRC)
+}

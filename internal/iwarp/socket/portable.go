@@ -1,0 +1,164 @@
+package socket
+
+import (
+	"net"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link/inbox"
+)
+
+const (
+	// portableBuffer bounds what a connection holds in each direction.
+	portableBuffer = 128 << 10
+	// portableSegment is Ethernet's, with IPv6 and TCP timestamps. Package net does not tell the real one.
+	portableSegment = 1428
+)
+
+type portableSet struct {
+	*inbox.Bell
+	goroutines sync.WaitGroup
+
+	// mu guards the lists of ready connections, and what their goroutines share with the caller.
+	mu           sync.Mutex
+	ready, spare []*portableConn
+}
+
+// NewPortableSet returns a set that needs only package net.
+func NewPortableSet() Set { return &portableSet{Bell: inbox.NewBell()} }
+
+func (s *portableSet) Adopt(tcp *net.TCPConn, handler Handler) (Conn, error) {
+	c := &portableConn{set: s, tcp: tcp, handler: handler}
+	c.changed.L = &s.mu
+	s.goroutines.Go(c.receive)
+	s.goroutines.Go(c.send)
+	return c, nil
+}
+
+func (s *portableSet) Poll() bool {
+	s.mu.Lock()
+	ready := s.ready
+	s.ready, s.spare = s.spare[:0], ready
+	s.mu.Unlock()
+	for _, c := range ready {
+		s.mu.Lock()
+		c.listed = false
+		readable, writable := len(c.in) > 0 || c.readErr != nil, c.full && len(c.out) == 0
+		s.mu.Unlock()
+		if readable && !c.closed {
+			c.handler.Readable()
+		}
+		if writable && !c.closed {
+			c.handler.Writable()
+		}
+	}
+	clear(ready)
+	return len(ready) > 0
+}
+
+func (s *portableSet) Close() error {
+	s.goroutines.Wait()
+	return nil
+}
+
+type portableConn struct {
+	set     *portableSet
+	tcp     *net.TCPConn
+	handler Handler
+
+	changed sync.Cond
+	// in has been received, and out is being sent. Each goroutine works while the caller waits.
+	in, out           []byte
+	readErr, writeErr error
+	listed, full      bool
+	ending, closed    bool
+}
+
+// list has Poll look at the connection. The caller holds the set's lock.
+func (c *portableConn) list() {
+	if !c.listed {
+		c.listed, c.set.ready = true, append(c.set.ready, c)
+		c.set.Wake()
+	}
+}
+
+func (c *portableConn) receive() {
+	buffer := make([]byte, portableBuffer)
+	for over := false; !over; {
+		n, err := c.tcp.Read(buffer)
+		c.set.mu.Lock()
+		c.in, c.readErr = buffer[:n], err
+		c.list()
+		for len(c.in) > 0 && !c.closed {
+			c.changed.Wait()
+		}
+		over = err != nil || c.closed
+		c.set.mu.Unlock()
+	}
+}
+
+func (c *portableConn) send() {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	for !c.closed && c.writeErr == nil {
+		switch out := c.out; {
+		case len(out) > 0:
+			c.set.mu.Unlock()
+			_, err := c.tcp.Write(out)
+			c.set.mu.Lock()
+			if c.out, c.writeErr = out[:0], err; c.full {
+				c.list()
+			}
+		case c.ending:
+			_ = c.tcp.CloseWrite() // Read reports a dead connection.
+			return
+		default:
+			c.changed.Wait()
+		}
+	}
+}
+
+func (c *portableConn) Read(b []byte) (int, error) {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	if len(c.in) == 0 {
+		return 0, c.readErr
+	}
+	n := copy(b, c.in)
+	if c.in = c.in[n:]; len(c.in) > 0 || c.readErr != nil {
+		c.list()
+	}
+	c.changed.Broadcast()
+	return n, nil
+}
+
+func (c *portableConn) Write(pieces [][]byte) (int, error) {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	if c.full = len(c.out) > 0; c.full || c.writeErr != nil {
+		return 0, c.writeErr
+	}
+	for _, piece := range pieces {
+		n := min(len(piece), portableBuffer-len(c.out))
+		c.out, c.full = append(c.out, piece[:n]...), c.full || n < len(piece)
+	}
+	c.changed.Broadcast()
+	return len(c.out), nil
+}
+
+func (*portableConn) SegmentSize() int { return portableSegment }
+
+func (*portableConn) SetTOS(uint8) {}
+
+func (c *portableConn) CloseWrite() { c.raise(&c.ending) }
+
+func (c *portableConn) Close() {
+	c.raise(&c.closed)
+	_ = c.tcp.Close()
+}
+
+func (c *portableConn) raise(flag *bool) {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	*flag = true
+	c.changed.Broadcast()
+}

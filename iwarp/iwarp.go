@@ -1,0 +1,56 @@
+// Package iwarp opens a software iWARP device: RDMA over ordinary TCP connections. It needs no
+// privilege, no kernel module and no hardware, it crosses NAT and port mappings, and its peer can
+// be another such device or Linux's siw.
+//
+// The device has RC queue pairs, which only package cm can connect, and its ports are TCP's. It
+// differs from RoCE as iWARP cards do:
+//
+//   - A SEND that finds no receive posted ends the connection. Nothing is retried.
+//   - A SEND or WRITE completes when TCP has taken it, not when it has arrived. If the peer refuses
+//     it, the queue pair fails a little later. A READ's completion proves that all before it arrived.
+//   - There are no atomics, no immediate values and no datagrams: those fail with
+//     [errors.ErrUnsupported].
+//   - [verbs.ToSQD] closes the connection.
+//
+// iWARP has no authentication and no encryption.
+package iwarp
+
+import (
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/iwarp/adapter"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Config describes a device. The zero value is a device on 127.0.0.1.
+type Config struct {
+	// Addrs are the IPv4 and IPv6 addresses of this host that the device listens on and dials from.
+	// Devices may share an address.
+	Addrs []netip.Addr
+	// NoCRC leaves the data to TCP's weaker checksum, unless the peer asks for CRCs.
+	NoCRC bool
+	// MPARevision is that of the connections that the device dials: 1, or the default of 2, which
+	// negotiates READ depths and lets either side send first. Listeners take both.
+	MPARevision int
+	// SetupTimeout is how long a peer may take over each step of setting up a connection; zero means
+	// 10 s. The answer of a listening application may take six times as long.
+	SetupTimeout time.Duration
+	// Logger, if set, gets a sentence for each failed work request and each dropped connection. It
+	// is called by the engine, and must not call the device.
+	Logger *slog.Logger
+}
+
+// Open opens a device.
+func Open(config Config) (verbs.Device, error) {
+	opened, err := adapter.Open(adapter.Config{
+		Addrs: config.Addrs, NoCRC: config.NoCRC, MPARevision: config.MPARevision,
+		SetupTimeout: config.SetupTimeout, Logger: config.Logger, Spin: device.DefaultSpin,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return opened.Own(), nil
+}
