@@ -67,6 +67,7 @@ linters:
         - name: unreachable-code
         - name: var-declaration
         - name: var-naming
+          arguments: [[QPS], []] # QPs are queue pairs.
     usetesting:
       context-background: false # Cleanups run after t.Context() has ended.
   exclusions:

@@ -49,7 +49,7 @@ func (f *deviceFlags) registerOptions(flags *pflag.FlagSet, verboseShorthand str
 // device is an open device and the capture file that it writes.
 type device struct {
 	verbs.Device
-	capture *os.File
+	capture *captureFile
 }
 
 // open opens the device at --addr. Without that flag it picks the address from which to reach
@@ -62,7 +62,7 @@ func (f *deviceFlags) open(ctx context.Context, peer netip.Addr) (*device, error
 	opened := &device{}
 	var capture io.Writer
 	if f.pcap != "" {
-		if opened.capture, err = os.Create(f.pcap); err != nil {
+		if opened.capture, err = openCapture(f.pcap); err != nil {
 			return nil, fmt.Errorf("--pcap: %w", err)
 		}
 		capture = opened.capture
@@ -114,7 +114,7 @@ func (f *deviceFlags) logger() *slog.Logger {
 	if f.verbose {
 		options.Level = slog.LevelDebug
 	}
-	logger := slog.New(tint.NewHandler(os.Stderr, options))
+	logger := slog.New(tint.NewTextHandler(os.Stderr, options))
 	if ownpeer.IsChild() {
 		return logger.With("side", "own-peer")
 	}

@@ -8,7 +8,7 @@ import (
 
 func TestResolve(t *testing.T) {
 	for host, want := range map[string]string{
-		"127.0.0.9": "127.0.0.9", " 127.0.0.9 ": "127.0.0.9", "::ffff:127.0.0.9": "127.0.0.9",
+		"127.0.0.9": "127.0.0.9", "127.0.0.9\n": "127.0.0.9", "::ffff:127.0.0.9": "127.0.0.9",
 		"::1": "::1", "[::1]": "::1", "[FD00::A]": "fd00::a", "localhost": "127.0.0.1", "LocalHost": "127.0.0.1",
 	} {
 		if got, err := Resolve(t.Context(), host, netip.Addr{}); err != nil || got.String() != want {

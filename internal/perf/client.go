@@ -76,7 +76,13 @@ func (c *client) connectControl(ctx context.Context) (err error) {
 	silence := fmt.Errorf("%w at %v: no answer in %v", ErrNoListener, c.listener.Addr(), wait)
 	ctx, cancel := context.WithTimeoutCause(ctx, wait, silence)
 	defer cancel()
-	if c.control.conn, err = c.dial(ctx, controlLane, c.control.qp, cm.Params{}); err != nil {
+	for began := time.Now(); ; time.Sleep(progressInterval) {
+		c.control.conn, err = c.dial(ctx, controlLane, c.control.qp, cm.Params{})
+		if !errors.Is(err, errNoRoom) || time.Since(began) > firstContact/2 {
+			break
+		}
+	}
+	if err != nil {
 		return err
 	}
 	answer, err := parseWelcome(c.control.conn.PrivateData())
@@ -104,10 +110,16 @@ func (c *client) dial(ctx context.Context, lane int, qp verbs.QP, params cm.Para
 		return nil, context.Cause(ctx)
 	case rejected && rejection.Reason == cm.ReasonNoListener:
 		return nil, fmt.Errorf("%w on port %d of %v", ErrNoListener, c.listener.Port(), c.listener.Addr())
-	case rejected && printable(string(rejection.PrivateData)) != "":
-		return nil, fmt.Errorf("the listener refused the test: %s", printable(string(rejection.PrivateData)))
-	default:
+	case !rejected:
 		return nil, err
+	}
+	switch reason := printable(string(rejection.PrivateData)); reason {
+	case "":
+		return nil, err
+	case errNoRoom.Error():
+		return nil, fmt.Errorf("the listener refused the test: %w", errNoRoom)
+	default:
+		return nil, fmt.Errorf("the listener refused the test: %s", reason)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"sync"
 	"time"
 
@@ -17,9 +18,13 @@ const (
 	inlineBytes = 256
 	// pollBatch is how many completions one poll takes.
 	pollBatch = 256
-	// idlePolls is how many polls may find nothing before the loop looks at the clock and yields.
-	idlePolls = 64
+	// idlePolls is how many polls may find nothing before the loop looks at the clock.
+	idlePolls = 16
 )
+
+// sharesCore says that a peer on this machine cannot run until this end yields. With more cores,
+// yielding would only feed bystanders.
+var sharesCore = runtime.NumCPU() == 1
 
 // A role is how the client or the listener of one kind of test reacts to its lanes.
 type role interface {
@@ -109,7 +114,7 @@ func (e *end) spin(ctx context.Context, began time.Time, r role) error {
 		if err := e.control.probe(e.now); err != nil {
 			return err
 		}
-		if count == 0 {
+		if count == 0 && sharesCore {
 			yield()
 		}
 	}

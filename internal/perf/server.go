@@ -21,6 +21,10 @@ const (
 // rejectBytes is the most private data that a rejection carries on every transport.
 const rejectBytes = 148
 
+// errNoRoom is the one refusal that clients answer by asking again, for a while: the test in the
+// way may be their own previous one, which is still being taken down.
+var errNoRoom = errors.New("it has no room beside the tests now running: try again when they are over")
+
 // Outcome is what a listener knows of a test that has ended or that it refused.
 type Outcome struct {
 	Client netip.Addr
@@ -59,8 +63,10 @@ func Serve(ctx context.Context, pd verbs.PD, listener *cm.Listener, report func(
 		if err != nil {
 			return err
 		}
-		if err := s.dispatch(ctx, request); err != nil {
+		if err = s.dispatch(ctx, request); err != nil {
 			refuse(request, err)
+		}
+		if err != nil && !errors.Is(err, errNoRoom) {
 			s.report(Outcome{Client: request.RemoteAddr.Addr(), Err: fmt.Errorf("refused: %w", err)})
 		}
 	}
@@ -116,7 +122,7 @@ func (s *server) admit(p plan) error {
 		bytes += key.plan.tapeBytes() + key.plan.slotBytes()
 	}
 	if len(s.sessions) == maxSessions || qps > maxTotalQPs || bytes > maxTotalBytes {
-		return fmt.Errorf("it has no room beside the %d tests now running: try again when they are over", len(s.sessions))
+		return errNoRoom
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]Size{
-		"0": 0, "65536": 65536, "010": 10, "64K": 65536, "64k": 65536, " 64 kb ": 65536, "7B": 7,
+		"0": 0, "65536": 65536, "010": 10, "64K": 65536, "64k": 65536, "64 kb\n": 65536, "7B": 7,
 		"1MiB": 1 << 20, "1MB": 1 << 20, "1mi": 1 << 20, "1.5M": 3 << 19, "0.5k": 512, "1g": 1 << 30,
 	} {
 		if got, err := ParseSize(text); got != want || err != nil {
