@@ -51,7 +51,6 @@ func buildOnce(t testing.TB, name string, build func(program string)) string {
 	if !builds.done[name] {
 		must(t, os.MkdirAll(builds.dir, 0o755))
 		build(program)
-		Root.Run(t, "chmod", "755", program)
 		builds.done[name] = true
 	}
 	return program

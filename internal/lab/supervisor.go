@@ -29,6 +29,7 @@ func runInLab(driver Driver) error {
 	if os.Geteuid() != 0 {
 		return errors.New("these tests need root, to make network namespaces; they give it up before they run")
 	}
+	syscall.Umask(0o022) // The tests read what root writes for them.
 	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
 	if err != nil {
 		return fmt.Errorf("finding the module: %w", err)

@@ -10,13 +10,14 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// The sizes of every end, as in testdata/peer/peer.h.
+// base is the address that every region gives to the first byte of an end's memory.
+const base verbs.Address = 0x7e5700000000
+
+// The sizes of every end. Like base, they are those of testdata/peer/peer.h.
 const (
-	// base is the address that every region gives to the first byte of an end's memory.
-	base       verbs.Address = 0x7e5700000000
-	maxBuffers               = 8
-	maxInline                = 128
-	queueDepth               = 256
+	maxBuffers = 8
+	maxInline  = 128
+	queueDepth = 256
 )
 
 // end is an open device, ours or Linux's, with one completion queue, one shared receive queue and
