@@ -15,6 +15,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/ownpeer"
 	"github.com/verbena-rdma/verbena/internal/units"
+	"github.com/verbena-rdma/verbena/iwarp"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -22,11 +23,15 @@ import (
 // deviceFlags are the flags of every command that opens a device.
 type deviceFlags struct {
 	addrs        []string
+	transport    transportFlag
+	noCRC        bool
 	socketBuffer units.Size
 	noGSO        bool
 	faults       faultsFlag
 	pcap         string
 	verbose      bool
+	// given reports whether the command line has a flag.
+	given func(flag string) bool
 }
 
 // register adds all the device flags. A command that has another use for -v, or another name for
@@ -39,6 +44,9 @@ func (f *deviceFlags) register(flags *pflag.FlagSet) {
 
 // registerOptions adds the device flags other than --addr. verboseShorthand may be empty.
 func (f *deviceFlags) registerOptions(flags *pflag.FlagSet, verboseShorthand string) {
+	f.given = flags.Changed
+	flags.Var(&f.transport, "transport", "roce, over UDP, or iwarp, over TCP; both ends need the same")
+	flags.BoolVar(&f.noCRC, "no-crc", false, "on iWARP, do without CRCs unless the peer asks for them")
 	flags.Var(&f.socketBuffer, "socket-buffer", "size of the UDP socket's buffers (default 4M, or as much as is allowed)")
 	flags.BoolVar(&f.noGSO, "no-gso", false, "send and receive one packet at a time, without GSO and GRO")
 	flags.Var(&f.faults, "faults", "faults to inject, such as loss=1%,reorder=0.5%,delay=2ms,seed=7")
@@ -55,6 +63,9 @@ type device struct {
 // open opens the device at --addr. Without that flag it picks the address from which to reach
 // peer or, for a listener, which passes the zero address, 127.0.0.1.
 func (f *deviceFlags) open(ctx context.Context, peer netip.Addr) (*device, error) {
+	if err := f.checkTransport(); err != nil {
+		return nil, err
+	}
 	addrs, err := f.localAddrs(ctx, peer)
 	if err != nil {
 		return nil, err
@@ -88,6 +99,9 @@ func (f *deviceFlags) withPD(ctx context.Context, peer netip.Addr, use func(verb
 
 // openTransport is the one place that knows which kind of device the flags ask for.
 func (f *deviceFlags) openTransport(addrs []netip.Addr, capture io.Writer) (verbs.Device, error) {
+	if f.transport.iWARP {
+		return iwarp.Open(iwarp.Config{Addrs: addrs, NoCRC: f.noCRC, Logger: f.logger()})
+	}
 	return roce.Open(roce.Config{
 		Addrs:        addrs,
 		SocketBuffer: int(f.socketBuffer),

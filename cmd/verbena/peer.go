@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,13 +61,15 @@ func (f *deviceFlags) resolvePeer(ctx context.Context, host string) (netip.Addr,
 // addrFlag. It returns when the child has called [ownpeer.Ready].
 func (f *deviceFlags) startOwnPeer(ctx context.Context, addrFlag string, args ...string) (peer netip.Addr, stop func(), err error) {
 	given, err := f.givenAddrs(ctx, netip.Addr{})
-	if err != nil {
+	if err := cmp.Or(f.checkTransport(), err); err != nil {
 		return peer, nil, err
 	}
 	if len(given) > 0 && !slices.ContainsFunc(given, netip.Addr.Is4) {
 		return peer, nil, errors.New("the command's own peer is on IPv4 loopback: for IPv6, start a listener and name it")
 	}
-	if peer, err = hostaddr.FreeLoopback(); err != nil {
+	if f.transport.iWARP {
+		peer = hostaddr.RandomLoopback()
+	} else if peer, err = hostaddr.FreeLoopback(); err != nil {
 		return peer, nil, err
 	}
 	process, err := ownpeer.Start(ctx, slices.Concat(args, []string{addrFlag, peer.String()}, f.ownPeerArgs()), os.Stderr)
@@ -78,6 +81,9 @@ func (f *deviceFlags) startOwnPeer(ctx context.Context, addrFlag string, args ..
 
 // ownPeerArgs passes on the flags that should hold at both ends. One capture sees both directions.
 func (f *deviceFlags) ownPeerArgs() []string {
+	if f.transport.iWARP {
+		return append(f.transportArgs(), "--no-crc="+strconv.FormatBool(f.noCRC), "--verbose="+strconv.FormatBool(f.verbose))
+	}
 	args := []string{
 		"--socket-buffer=" + f.socketBuffer.String(),
 		"--no-gso=" + strconv.FormatBool(f.noGSO),
@@ -100,6 +106,9 @@ func (f *deviceFlags) localAddrs(ctx context.Context, peer netip.Addr) ([]netip.
 		return nil, err
 	case len(given) == 0 && !peer.IsValid():
 		return []netip.Addr{hostaddr.Loopback}, nil
+	case len(given) == 0 && f.transport.iWARP:
+		source, err := hostaddr.RouteSource(peer)
+		return []netip.Addr{source}, err
 	case len(given) == 0:
 		source, err := hostaddr.SourceFor(peer)
 		return []netip.Addr{source}, err

@@ -41,7 +41,7 @@ func newPerfCommand() *cobra.Command {
 		Use:   "perf",
 		Short: "Measure bandwidth, message rate and latency",
 		Long: "Measure bandwidth, message rate and latency, against a PEER that runs with --listen.\n" +
-			"With neither, perf starts its own peer: a second process, on loopback UDP.",
+			"With neither, perf starts its own peer: a second process, on loopback.",
 		Example: "  verbena perf write\n" +
 			"  verbena perf send --latency -s 64\n" +
 			"  verbena perf read --verify --faults loss=1%\n" +
@@ -63,7 +63,7 @@ func newPerfOpCommand(op perf.Op, short string) *cobra.Command {
 	command := &cobra.Command{
 		Use:               op.String() + " [PEER]",
 		Short:             short,
-		Long:              short + " against PEER or, without one, against a second process on loopback UDP.",
+		Long:              short + " against PEER or, without one, against a second process on loopback.",
 		Args:              optionalPeer,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              f.run,
@@ -162,7 +162,7 @@ func (f *perfFlags) measure(command *cobra.Command, args []string, tests []perf.
 		status.clear()
 		if errors.Is(err, perf.ErrNoListener) && len(args) > 0 {
 			return fmt.Errorf("%w\nRun this there first, and let the device's port through any firewall:\n  verbena %s --addr %v",
-				err, strings.Join(listenArgs, " "), peer)
+				err, strings.Join(append(listenArgs, f.device.transportArgs()...), " "), peer)
 		}
 		if err == nil {
 			err = output.print(result)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,7 +40,7 @@ func newPingCommand() *cobra.Command {
 		Use:   "ping [PEER]",
 		Short: "Check a peer by SEND, READ and WRITE, as rping does",
 		Long: "Have PEER read a text and write it back, and check every byte. Either side can be Linux's rping.\n" +
-			"With neither PEER nor --listen, ping starts its own peer: a second process, on loopback UDP.",
+			"With neither PEER nor --listen, ping starts its own peer: a second process, on loopback.",
 		Example: "  verbena ping\n" +
 			"  verbena ping --listen --addr 192.0.2.1   # or: rping -s -a 192.0.2.1\n" +
 			"  verbena ping 192.0.2.1 -C 10             # or: rping -c -a 192.0.2.1 -C 10 -V",
@@ -123,8 +124,8 @@ func (f *pingFlags) dial(ctx context.Context, pd verbs.PD, server netip.AddrPort
 	} else if rejected, ok := errors.AsType[*cm.RejectError](err); !ok || rejected.Reason != cm.ReasonNoListener {
 		return client, err
 	}
-	return nil, fmt.Errorf("%w\nRun one of these there first:\n  verbena ping --listen --addr %v -p %d\n  rping -s -a %[2]v -p %[3]d",
-		err, server.Addr(), server.Port())
+	return nil, fmt.Errorf("%w\nRun one of these there first:\n  %s --addr %v -p %d\n  rping -s -a %[3]v -p %[4]d",
+		err, strings.Join(append([]string{"verbena ping --listen"}, f.device.transportArgs()...), " "), server.Addr(), server.Port())
 }
 
 // serve listens until it is interrupted or, if -C is given, until the clients that have left made

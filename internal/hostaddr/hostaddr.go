@@ -50,17 +50,22 @@ func literal(host string) (netip.Addr, bool) {
 	return addr.Unmap(), err == nil
 }
 
+// RouteSource returns the source address of the route to peer. It sends nothing.
+func RouteSource(peer netip.Addr) (netip.Addr, error) {
+	probe, err := net.DialUDP("udp", nil, endpoint(peer))
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("no route to %v: check the address and this machine's routes: %w", peer, err)
+	}
+	defer probe.Close()
+	return netip.MustParseAddrPort(probe.LocalAddr().String()).Addr(), nil
+}
+
 // SourceFor returns the local address from which to reach peer: that of the route to it or, when
 // peer is on this machine, a free loopback address. It sends nothing.
 func SourceFor(peer netip.Addr) (netip.Addr, error) {
 	if !peer.IsLoopback() {
-		probe, err := net.DialUDP("udp", nil, endpoint(peer))
-		if err != nil {
-			return netip.Addr{}, fmt.Errorf("no route to %v: check the address and this machine's routes: %w", peer, err)
-		}
-		defer probe.Close()
-		if source := netip.MustParseAddrPort(probe.LocalAddr().String()).Addr(); source != peer {
-			return source, nil
+		if source, err := RouteSource(peer); source != peer {
+			return source, err
 		}
 	}
 	if peer.Is6() {
@@ -70,14 +75,18 @@ func SourceFor(peer netip.Addr) (netip.Addr, error) {
 	return FreeLoopback()
 }
 
-// FreeLoopback returns a loopback address whose RoCE port is free. It is drawn at random, so that
-// commands that start at the same moment do not collide, and never from 127.0.0.0/16, where users
-// pick theirs.
+// RandomLoopback draws a loopback address, so that commands that start at the same moment do not
+// collide. It is never from 127.0.0.0/16, where users pick theirs.
+func RandomLoopback() netip.Addr {
+	return netip.AddrFrom4([4]byte{127, 1 + rand.N[byte](254), rand.N[byte](255), 1 + rand.N[byte](254)})
+}
+
+// FreeLoopback returns a [RandomLoopback] whose RoCE port is free.
 func FreeLoopback() (netip.Addr, error) {
 	const attempts = 4
 	var err error
 	for range attempts {
-		addr := netip.AddrFrom4([4]byte{127, 1 + rand.N[byte](254), rand.N[byte](255), 1 + rand.N[byte](254)})
+		addr := RandomLoopback()
 		var probe *net.UDPConn
 		if probe, err = net.ListenUDP("udp4", endpoint(addr)); err == nil {
 			return addr, probe.Close()

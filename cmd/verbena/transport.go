@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// transportFlag is the value of --transport. The zero value is RoCE.
+type transportFlag struct{ iWARP bool }
+
+func (f *transportFlag) Set(text string) error {
+	switch verbs.Transport(strings.ToLower(strings.TrimSpace(text))) {
+	case verbs.RoCE, "rocev2":
+		f.iWARP = false
+	case verbs.IWARP:
+		f.iWARP = true
+	default:
+		return fmt.Errorf("the transports are %s and %s", verbs.RoCE, verbs.IWARP)
+	}
+	return nil
+}
+
+func (f *transportFlag) String() string {
+	if f.iWARP {
+		return string(verbs.IWARP)
+	}
+	return string(verbs.RoCE)
+}
+
+func (*transportFlag) Type() string { return "NAME" }
+
+// roceOnly are the flags that mean nothing on TCP, each with what to do instead.
+var roceOnly = []struct{ flag, instead string }{
+	{"socket-buffer", "TCP sizes its own buffers, within net.ipv4.tcp_rmem and tcp_wmem"},
+	{"no-gso", "the kernel cuts TCP's segments"},
+	{"faults", "TCP would hide them; impair the interface with tc netem"},
+	{"pcap", "the kernel makes TCP's packets; capture them with tcpdump"},
+	{"mtu", "TCP finds the path's MTU"},
+}
+
+// checkTransport refuses the flags that the transport would have to ignore.
+func (f *deviceFlags) checkTransport() error {
+	if f.noCRC && !f.transport.iWARP {
+		return fmt.Errorf("--no-crc needs --transport %s: every RoCE packet has its ICRC", verbs.IWARP)
+	}
+	for _, only := range roceOnly {
+		if f.transport.iWARP && f.given(only.flag) {
+			return fmt.Errorf("--%s does not apply to --transport %s: %s", only.flag, verbs.IWARP, only.instead)
+		}
+	}
+	return nil
+}
+
+// transportArgs returns the flags by which another verbena command chooses the same transport.
+func (f *deviceFlags) transportArgs() []string {
+	if f.transport.iWARP {
+		return []string{"--transport", f.transport.String()}
+	}
+	return nil
+}
