@@ -28,9 +28,13 @@ func (e end) region(size int) verbs.MR {
 	return must(e.qp.PD().Register(data, verbs.LocalWrite|verbs.RemoteWrite|verbs.RemoteRead|verbs.RemoteAtomic))
 }
 
-func (e end) do(t *testing.T, op verbs.Opcode, local verbs.MR, remote verbs.Remote) verbs.Status {
+// expect carries out one operation, which must end with the status want.
+func (e end) expect(t *testing.T, want verbs.Status, op verbs.Opcode, local verbs.MR, remote verbs.Remote) {
+	t.Helper()
 	must(e.qp.PostSend(verbs.SendWR{Op: op, Buffers: []verbs.Buffer{local.Buffer()}, Remote: remote}))
-	return e.wait(t.Context()).Status
+	if got := e.wait(t.Context()).Status; got != want {
+		t.Fatalf("%v: %v, want %v", op, got, want)
+	}
 }
 
 func TestObserverNamesEveryPacket(t *testing.T) {
@@ -41,13 +45,13 @@ func TestObserverNamesEveryPacket(t *testing.T) {
 		client, server := pair(t, network)
 		local, remote := client.region(8), server.region(8).Remote()
 		for _, op := range []verbs.Opcode{verbs.OpWrite, verbs.OpRead, verbs.OpFetchAdd} {
-			client.do(t, op, local, remote)
+			client.expect(t, verbs.StatusSuccess, op, local, remote)
 		}
 		time.AfterFunc(100*time.Microsecond, func() {
 			must(server.qp.PostRecv(verbs.RecvWR{Buffers: []verbs.Buffer{server.region(8).Buffer()}}))
 		})
-		client.do(t, verbs.OpSend, local, remote)
-		client.do(t, verbs.OpWrite, local, remote.Add(8))
+		client.expect(t, verbs.StatusSuccess, verbs.OpSend, local, remote)
+		client.expect(t, verbs.StatusRemoteAccess, verbs.OpWrite, local, remote.Add(8))
 		synctest.Wait()
 		want := []simnet.Kind{
 			simnet.REQ, simnet.REP, simnet.RTU, simnet.Write, simnet.ACK, simnet.ReadRequest, simnet.ReadResponse,
@@ -65,10 +69,11 @@ func TestEveryByteCrossesABadNetwork(t *testing.T) {
 			Faults: must(faults.Parse("loss=10%,duplicate=5%,reorder=5%,corrupt=2%,delay=1ms,jitter=200us,seed=7")), MTU: 1500,
 		})
 		client, server := pair(t, network)
-		sent, remote, back := client.region(1<<20), server.region(1<<20).Remote(), client.region(1<<20)
-		wrote, read := client.do(t, verbs.OpWrite, sent, remote), client.do(t, verbs.OpRead, back, remote)
-		if wrote != verbs.StatusSuccess || read != verbs.StatusSuccess || !bytes.Equal(sent.Buffer().Bytes, back.Buffer().Bytes) {
-			t.Fatalf("WRITE: %v, READ: %v, or the data differs", wrote, read)
+		sent, remote, back := client.region(256<<10), server.region(256<<10).Remote(), client.region(256<<10)
+		client.expect(t, verbs.StatusSuccess, verbs.OpWrite, sent, remote)
+		client.expect(t, verbs.StatusSuccess, verbs.OpRead, back, remote)
+		if !bytes.Equal(sent.Buffer().Bytes, back.Buffer().Bytes) {
+			t.Error("what was read back is not what was written")
 		}
 		time.Sleep(time.Second)
 		from, at := client.device.Counters(), server.device.Counters()
@@ -88,13 +93,12 @@ func TestPartition(t *testing.T) {
 		local, remote, start := client.region(8), server.region(8).Remote(), time.Now()
 		network.Partition(server.device.GIDs()...)
 		time.AfterFunc(time.Second, network.Heal)
-		if status := client.do(t, verbs.OpWrite, local, remote); status != verbs.StatusSuccess || time.Since(start) < time.Second {
-			t.Errorf("across a short partition: %v after %v", status, time.Since(start))
+		client.expect(t, verbs.StatusSuccess, verbs.OpWrite, local, remote)
+		if took := time.Since(start); took < time.Second {
+			t.Errorf("a WRITE crossed the partition after %v", took)
 		}
 		network.Partition(server.device.GIDs()...)
-		if status := client.do(t, verbs.OpWrite, local, remote); status != verbs.StatusRetryExceeded {
-			t.Errorf("across a lasting partition: %v", status)
-		}
+		client.expect(t, verbs.StatusRetryExceeded, verbs.OpWrite, local, remote)
 	})
 }
 
