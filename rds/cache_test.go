@@ -1,0 +1,93 @@
+package rds_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rds"
+	"github.com/verbena-rdma/verbena/simnet"
+)
+
+// reconnect breaks the connection, and returns once a datagram has crossed the next link.
+func reconnect(r *rig, a, b *host, n, size int) {
+	if b.Reset(a.addr) != 1 {
+		r.Fatalf("round %d: no connection was up", n)
+	}
+	r.eventually("both ends are up again", func() bool {
+		return a.connection().Reconnects == n+1 && b.connection().Reconnects == n+1
+	})
+	r.send(a.socket, b.at, n, size)
+	r.must(a.socket.Flush(r.Context()))
+}
+
+func TestFragmentSizeIsTheSmallerOffer(t *testing.T) {
+	simulate(t, simnet.Config{}, func(r *rig) {
+		for _, offers := range [][2]int{{4096, 16384}, {16384, 8192}, {16384, 16384}} {
+			a, b := r.host(rds.Config{FragmentSize: offers[0]}), r.host(rds.Config{FragmentSize: offers[1]})
+			r.send(a.socket, b.at, 1, 50_000)
+			r.expect(b.socket, 1, 50_000)
+			if want := min(offers[0], offers[1]); a.connection().FragmentSize != want || b.connection().FragmentSize != want {
+				r.Errorf("%v: %+v, %+v", offers, a.connection(), b.connection())
+			}
+		}
+	})
+}
+
+func TestAlternatingFragmentSizes(t *testing.T) {
+	simulate(t, simnet.Config{}, func(r *rig) {
+		const rounds, unread, size = 1000, 5, 20_000
+		a, b := r.pair()
+		r.exchange(a, b)
+		settledHeap := func() int {
+			time.Sleep(10 * time.Second) // The device remembers ended connections for a while.
+			return heapInUse()
+		}
+		var earlyHeap, earlyPeak int
+		for n := range rounds {
+			fragment := []int{4096, 16384}[n%2]
+			r.must(a.SetFragmentSize(fragment))
+			reconnect(r, a, b, n, size)
+			if n >= unread {
+				r.expect(b.socket, n-unread, size)
+			}
+			c := b.connection()
+			if c.FragmentSize != fragment {
+				r.Fatalf("round %d: fragments of %d bytes", n, c.FragmentSize)
+			}
+			if n < 100 {
+				earlyPeak = max(earlyPeak, c.FragmentBytes)
+			} else if c.FragmentBytes > earlyPeak {
+				r.Fatalf("round %d: %d bytes of fragments, after at most %d", n, c.FragmentBytes, earlyPeak)
+			}
+			if n == rounds/2 {
+				earlyHeap = settledHeap()
+			}
+		}
+		// A single buffer leaked in each round would make 5 MB.
+		if growth := settledHeap() - earlyHeap; growth > 1<<20 {
+			r.Errorf("the heap has grown by %d bytes", growth)
+		}
+		if rebuilds := b.count("cache_rebuilds"); rebuilds != rounds {
+			r.Errorf("%d rebuilds", rebuilds)
+		}
+		// The rig closes both nodes with datagrams of both sizes unread, and checks that no byte is left.
+	})
+}
+
+func TestReconnectsAtOneSizeRebuildNothing(t *testing.T) {
+	simulate(t, simnet.Config{}, func(r *rig) {
+		a, b := r.pair()
+		r.exchange(a, b)
+		var allocated uint64
+		for n := range 100 {
+			reconnect(r, a, b, n, 20_000)
+			r.expect(b.socket, n, 20_000)
+			if n == 5 {
+				allocated = b.count("cache_allocs")
+			}
+		}
+		if rebuilds, more := b.count("cache_rebuilds"), b.count("cache_allocs")-allocated; rebuilds != 0 || more != 0 {
+			r.Errorf("%d rebuilds and %d new buffers", rebuilds, more)
+		}
+	})
+}

@@ -1,0 +1,80 @@
+package rds
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rds/internal/wire"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// MaxDatagram is the longest datagram, and the longest [Transfer].
+const MaxDatagram = wire.MaxMessage
+
+// The kinds of error that calls return, for [errors.Is], besides [net.ErrClosed],
+// [os.ErrDeadlineExceeded], [io.ErrShortBuffer], [errors.ErrUnsupported] and [verbs.ErrInvalid].
+var (
+	// ErrTooLong means that a datagram or transfer is longer than [MaxDatagram].
+	ErrTooLong = errors.New("longer than the 1 MiB that RDS carries")
+	// ErrAddrInUse means that another socket has the port.
+	ErrAddrInUse = errors.New("port is in use")
+	// ErrDenied means that the node's access list excludes the peer.
+	ErrDenied = errors.New("the access list does not allow the peer")
+	// ErrTooManyConnections means that the node has Config.MaxConnections already.
+	ErrTooManyConnections = errors.New("too many connections; raise Config.MaxConnections")
+	// ErrDiscarded means that datagrams were given up before the peer acknowledged them.
+	ErrDiscarded = errors.New("discarded before the peer acknowledged")
+)
+
+// Config is the settings of a node. The zero value suits most programs.
+type Config struct {
+	// Workers is the number of ordered queues that set connections up and take them down, up to
+	// 1,024. The default is 16.
+	Workers int
+	// FragmentSize is the most that one SEND carries on RDMA: 4096, 8192 or the default of 16384. A
+	// connection uses the smaller of its two ends' sizes, and 4096 with upstream Linux.
+	FragmentSize int
+	// Allow is the access list: the peers that the node talks to. Nil allows all.
+	Allow []netip.Prefix
+	// MaxConnections bounds the connections, whichever side asked for them. The default is 4,096.
+	MaxConnections int
+	// Linger is how long closing a socket or the node waits for acknowledgements. The default is two
+	// seconds, and a negative value does not wait.
+	Linger time.Duration
+	// Logger is told of connections that come up and go down. Nil discards that.
+	Logger *slog.Logger
+
+	// beforeOpen lets tests give a link's set-up a cost.
+	beforeOpen func()
+}
+
+const maxWorkers = 1024
+
+func (c Config) withDefaults() (Config, error) {
+	c.Workers = cmp.Or(c.Workers, 16)
+	c.FragmentSize = cmp.Or(c.FragmentSize, wire.MaxFragment)
+	c.MaxConnections = cmp.Or(c.MaxConnections, 4096)
+	c.Linger = cmp.Or(c.Linger, 2*time.Second)
+	switch {
+	case c.Workers < 0 || c.Workers > maxWorkers:
+		return c, invalid("%d workers: a node has 1 to %d", c.Workers, maxWorkers)
+	case c.MaxConnections < 0:
+		return c, invalid("MaxConnections is %d", c.MaxConnections)
+	}
+	return c, checkFragmentSize(c.FragmentSize)
+}
+
+func checkFragmentSize(size int) error {
+	if !wire.ValidFragment(size) {
+		return invalid("fragments of %d bytes: the sizes are 4096, 8192 and 16384", size)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", verbs.ErrInvalid, fmt.Sprintf(format, args...))
+}

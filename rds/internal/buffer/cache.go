@@ -1,0 +1,120 @@
+// Package buffer manages the memory that holds messages. Every byte of it is counted from its
+// allocation to its release. Nothing here locks: the node's lock guards it all.
+package buffer
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Heap counts the memory of a node.
+type Heap struct {
+	// Bytes is the size of all blocks that exist, in use or cached.
+	Bytes int
+}
+
+// Block is a piece of memory that returns to its cache when its last user lets go.
+type Block struct {
+	verbs.Buffer
+	mr    verbs.MR
+	home  *Cache
+	users int
+	// next continues the message that the block holds a fragment of.
+	next *Block
+}
+
+// Release ends the use that [Cache.Get] began.
+func (b *Block) Release() {
+	if b.users--; b.users > 0 {
+		return
+	}
+	b.next = nil
+	// The block's own length decides, so one that outlived a rebuild cannot enter the new cache.
+	if c := b.home; len(b.Bytes) == c.size {
+		c.free = append(c.free, b)
+	} else {
+		c.destroy(b)
+	}
+}
+
+// Cache keeps free blocks of one size: as many as were in use at once, until it is trimmed.
+type Cache struct {
+	heap *Heap
+	pd   verbs.PD
+	size int
+	free []*Block
+	// unused is how many blocks have stayed free since the last Trim.
+	unused int
+	bytes  int
+}
+
+// NewCache returns a cache of blocks of size bytes; 0 leaves that to [Cache.Resize]. They are
+// registered with pd unless that is nil, and only that can make an allocation fail.
+func NewCache(heap *Heap, pd verbs.PD, size int) *Cache {
+	return &Cache{heap: heap, pd: pd, size: size}
+}
+
+// Size returns the size of the blocks that Get returns.
+func (c *Cache) Size() int { return c.size }
+
+// Bytes returns the size of all blocks that came from c and still exist, whatever their size.
+func (c *Cache) Bytes() int { return c.bytes }
+
+// Empty reports whether Get would have to allocate.
+func (c *Cache) Empty() bool { return len(c.free) == 0 }
+
+// Get returns a block, whose contents are arbitrary.
+func (c *Cache) Get() (*Block, error) {
+	if last := len(c.free) - 1; last >= 0 {
+		b := c.free[last]
+		c.free[last], c.free = nil, c.free[:last]
+		c.unused, b.users = min(c.unused, last), 1
+		return b, nil
+	}
+	b := &Block{Buffer: verbs.Buffer{Bytes: make([]byte, c.size)}, home: c, users: 1}
+	if c.pd != nil {
+		mr, err := c.pd.Register(b.Bytes, verbs.LocalWrite)
+		if err != nil {
+			return nil, fmt.Errorf("registering a buffer: %w", err)
+		}
+		b.mr, b.Buffer = mr, mr.Buffer()
+	}
+	c.bytes += c.size
+	c.heap.Bytes += c.size
+	return b, nil
+}
+
+func (c *Cache) destroy(b *Block) {
+	if b.mr != nil {
+		_ = b.mr.Close() // No window is ever bound to it.
+	}
+	c.bytes -= len(b.Bytes)
+	c.heap.Bytes -= len(b.Bytes)
+}
+
+func (c *Cache) destroyOldest(n int) {
+	for _, b := range c.free[:n] {
+		c.destroy(b)
+	}
+	c.free = slices.Delete(c.free, 0, n)
+	c.unused = len(c.free)
+}
+
+// Resize changes the size of the blocks, and reports whether that took a rebuild. Blocks of the old
+// size that are in use stay valid, and are destroyed on release.
+func (c *Cache) Resize(size int) (rebuilt bool) {
+	if size == c.size {
+		return false
+	}
+	c.destroyOldest(len(c.free))
+	rebuilt, c.size = c.size != 0, size
+	return rebuilt
+}
+
+// Trim destroys the blocks that nobody has needed since the last Trim, but leaves keep free ones.
+func (c *Cache) Trim(keep int) { c.destroyOldest(max(0, min(c.unused, len(c.free)-keep))) }
+
+// Close destroys the free blocks now, and the others when they are released.
+func (c *Cache) Close() { c.Resize(0) }

@@ -1,0 +1,26 @@
+package delivery
+
+import "github.com/verbena-rdma/verbena/verbs"
+
+// Transfer is an RDMA operation that precedes a datagram. It is tried once, since a second try
+// could hit memory that the peer has reused. If it fails, its datagram is not sent again; if it
+// succeeds, the datagram is as reliable as any.
+type Transfer struct {
+	Op     verbs.Opcode
+	Local  verbs.Buffer
+	Remote verbs.Remote
+	// Done is told the outcome, once the device has let go of Local.
+	Done func(error)
+
+	// confirmed is set once the peer has the datagram, which proves that the operation was done.
+	confirmed, failed bool
+}
+
+// Finish reports the outcome of the operation.
+func (t *Transfer) Finish(err error) {
+	if t.confirmed {
+		err = nil
+	}
+	t.failed = err != nil
+	t.Done(err)
+}

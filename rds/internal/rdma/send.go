@@ -1,0 +1,130 @@
+package rdma
+
+import (
+	"github.com/verbena-rdma/verbena/rds/internal/tally"
+	"github.com/verbena-rdma/verbena/rds/internal/wire"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	sendDepth = 256
+	// signalEvery bounds the sends that one completion stands for.
+	signalEvery = 64
+	// With eagerSends in flight, up to gatherLimit datagrams wait for company.
+	eagerSends, gatherLimit = 4, 64
+)
+
+// transmit posts fragments as far as the send queue and the credits allow, or else an
+// acknowledgement if one is due.
+func (l *link) transmit() {
+	m := l.end.Machine
+	// A message may need two places at once, for its transfer and its first fragment.
+	for l.err == nil && (l.sending || m.Ready()) && l.inFlight.Len()+2 <= sendDepth {
+		if !l.credits.canSend() {
+			l.t.Counters[tally.CreditStalls]++
+			break
+		}
+		l.addFragment()
+	}
+	if (m.AckDue() || l.credits.grantDue()) && l.credits.canSend() && l.inFlight.Len() < sendDepth {
+		l.addSend(&wire.Header{}, verbs.Buffer{}, verbs.Solicited)
+		l.t.Counters[tally.AcksSent]++
+	}
+	l.post()
+}
+
+func (l *link) addFragment() {
+	var flags verbs.SendFlags
+	if !l.sending {
+		if err := l.end.Machine.Next(&l.out); err != nil {
+			l.fail(err)
+			return
+		}
+		l.sending, l.offset = true, 0
+		if transfer := l.out.Transfer; transfer != nil {
+			wr, work := l.add(transfer.Op, verbs.Signaled)
+			wr.Buffers, wr.Remote, work.transfer = append(wr.Buffers, transfer.Local), transfer.Remote, transfer
+			if transfer.Op == verbs.OpRead {
+				flags = verbs.Fence // The datagram tells the peer that its memory has been read.
+			}
+		}
+	}
+	rest := l.out.Header.Length - l.offset
+	payload := l.out.Payload.Buffer().Slice(l.offset, min(rest, l.fragment))
+	l.offset += len(payload.Bytes)
+	if rest > l.fragment {
+		l.addSend(&l.out.Header, payload, flags)
+		return
+	}
+	// Linux wakes for solicited messages only.
+	l.addSend(&l.out.Header, payload, flags|verbs.Solicited).payload = l.out.Payload
+	l.sending = false
+}
+
+func (l *link) addSend(h *wire.Header, payload verbs.Buffer, flags verbs.SendFlags) *sendWork {
+	slot := l.slots.Slice(int(l.posted%sendDepth)*wire.HeaderSize, wire.HeaderSize)
+	h.Ack, h.Credit = l.end.Machine.TakeAck(), l.credits.spend()
+	h.Append(slot.Bytes[:0])
+	wr, work := l.add(verbs.OpSend, flags)
+	if wr.Buffers = append(wr.Buffers, slot); len(payload.Bytes) > 0 {
+		wr.Buffers = append(wr.Buffers, payload)
+	}
+	return work
+}
+
+// add appends a work request with room for two buffers to the batch.
+func (l *link) add(op verbs.Opcode, flags verbs.SendFlags) (*verbs.SendWR, *sendWork) {
+	t, n := l.t, len(l.t.sends)
+	if l.posted++; l.posted%signalEvery == 0 {
+		flags |= verbs.Signaled
+	}
+	t.sends = t.sends[:n+1]
+	wr := &t.sends[n]
+	wr.ID, wr.Op, wr.Flags = verbs.WRID(l.id)<<32|verbs.WRID(l.posted), op, flags
+	wr.Buffers, wr.Remote = t.buffers[2*n:2*n:2*n+2], verbs.Remote{}
+	return wr, l.inFlight.Push()
+}
+
+// post posts the batch. Its last request is signalled, so that all of it is accounted for.
+func (l *link) post() {
+	batch := l.t.sends
+	if len(batch) == 0 {
+		return
+	}
+	l.t.sends = batch[:0]
+	batch[len(batch)-1].Flags |= verbs.Signaled
+	err := l.t.reserve(len(batch))
+	if err == nil {
+		_, err = l.qp.PostSend(batch...)
+	}
+	if err != nil {
+		l.abandon(err)
+	}
+	clear(l.t.buffers[:2*len(batch)])
+}
+
+// probe finds out whether a silent peer is still there. An empty WRITE needs no credit and no key.
+func (l *link) probe() {
+	l.add(verbs.OpWrite, 0)
+	l.post()
+}
+
+// sent takes the completion of a send, which stands for the unsignalled ones before it too.
+func (l *link) sent(c *verbs.Completion) {
+	for later := int(l.posted - uint32(c.ID)); l.inFlight.Len() > later; {
+		l.retire(c.Status)
+	}
+}
+
+func (l *link) retire(status verbs.Status) {
+	work := l.inFlight.Pop()
+	l.t.outstanding--
+	work.payload.Release()
+	switch {
+	case work.transfer == nil:
+	case status == verbs.StatusSuccess:
+		work.transfer.Finish(nil)
+	default:
+		work.transfer.Finish(status)
+	}
+}

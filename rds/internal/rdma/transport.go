@@ -1,0 +1,142 @@
+// Package rdma carries RDS connections on RC queue pairs, as Linux's rds_rdma does. A message goes
+// as one SEND for each fragment. All links share one completion queue and the goroutine that polls it.
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/rds/internal/transport"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	portIPv4, portIPv6 = 18634, 16385
+
+	minCQDepth = 1024
+	pollBatch  = 256
+	// growthBudget bounds the bytes by which all receive rings together exceed their idle size.
+	growthBudget = 64 << 20
+)
+
+func endpoint(addr netip.Addr) netip.AddrPort {
+	if addr.Is4() {
+		return netip.AddrPortFrom(addr, portIPv4)
+	}
+	return netip.AddrPortFrom(addr, portIPv6)
+}
+
+// Transport implements [transport.Transport].
+type Transport struct {
+	transport.Host
+	pd        verbs.PD
+	cq        verbs.CQ
+	listeners []*cm.Listener
+	running   sync.WaitGroup
+
+	links  map[linkID]*link
+	lastID linkID
+	// outstanding counts the work requests that may yet complete, which cqDepth must cover.
+	outstanding, cqDepth int
+	grown                int
+	// dead is closed if the completion queue fails.
+	dead chan struct{}
+	// Scratch space for the link that holds the lock.
+	sends    []verbs.SendWR
+	receives []verbs.RecvWR
+	buffers  []verbs.Buffer
+}
+
+// New listens on all addresses of pd's device.
+func New(host transport.Host, pd verbs.PD) (*Transport, error) {
+	device := pd.Device()
+	if kind := device.Info().Transport; kind != verbs.RoCE {
+		return nil, fmt.Errorf("%w: RDS runs on RoCE or TCP, not on %s", errors.ErrUnsupported, kind)
+	}
+	cq, err := device.CreateCQ(minCQDepth)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transport{
+		Host: host, pd: pd, cq: cq, cqDepth: minCQDepth, links: map[linkID]*link{}, dead: make(chan struct{}),
+		sends: make([]verbs.SendWR, 0, sendDepth), buffers: make([]verbs.Buffer, max(2*sendDepth, maxRing)),
+	}
+	for _, addr := range device.GIDs() {
+		listener, err := cm.Listen(device, endpoint(addr))
+		if err != nil {
+			t.Close()
+			return nil, fmt.Errorf("%w; a device carries one RDS node", err)
+		}
+		t.listeners = append(t.listeners, listener)
+	}
+	return t, nil
+}
+
+// Start implements [transport.Transport].
+func (t *Transport) Start() {
+	t.running.Go(t.poll)
+	for _, listener := range t.listeners {
+		t.running.Go(func() { t.listen(listener) })
+	}
+}
+
+// Close implements [transport.Transport].
+func (t *Transport) Close() {
+	for _, listener := range t.listeners {
+		listener.Close()
+	}
+	t.cq.Close()
+	t.running.Wait()
+}
+
+// poll hands completions to their links, and then lets each link answer them all at once.
+func (t *Transport) poll() {
+	completions := make([]verbs.Completion, pollBatch)
+	touched := make([]*link, 0, pollBatch)
+	for {
+		n, err := t.cq.Wait(context.Background(), completions)
+		if err != nil {
+			close(t.dead)
+			t.Failed(err)
+			return
+		}
+		t.Lock.Lock()
+		var l *link
+		for i := range completions[:n] {
+			c := &completions[i]
+			if id := linkID(c.ID >> 32); l == nil || l.id != id {
+				if l = t.links[id]; l == nil {
+					continue
+				}
+			}
+			if !l.touched {
+				l.touched, touched = true, append(touched, l)
+			}
+			l.complete(c)
+		}
+		for _, l := range touched {
+			l.touched = false
+			l.advance()
+		}
+		t.Lock.Unlock()
+		clear(touched)
+		touched = touched[:0]
+	}
+}
+
+// reserve makes room in the completion queue for n more work requests.
+func (t *Transport) reserve(n int) error {
+	if t.outstanding += n; t.outstanding <= t.cqDepth {
+		return nil
+	}
+	depth := max(t.outstanding, min(2*t.cqDepth, t.pd.Device().Info().Limits.CQDepth))
+	if err := t.cq.Resize(depth); err != nil {
+		return fmt.Errorf("growing the completion queue: %w", err)
+	}
+	t.cqDepth = depth
+	return nil
+}

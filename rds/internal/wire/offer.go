@@ -1,0 +1,113 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+)
+
+// The sizes of a fragment's payload. Upstream Linux knows only the smallest.
+const (
+	MinFragment = 4 << 10
+	MaxFragment = 16 << 10
+)
+
+// Version is a version of the protocol: the major in the high byte, the minor in the low.
+type Version uint16
+
+// The versions that we speak. They differ in nothing but the negotiation of the fragment size.
+const (
+	Version31 Version = 0x0301
+	Version41 Version = 0x0401
+
+	// minors has a bit for each minor version of 4 that we accept.
+	minors = 0b11
+)
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v>>8, v&0xff) }
+
+// ErrShortOffer means that private data ends before an [Offer] does.
+var ErrShortOffer = errors.New("private data is too short for RDS")
+
+// Offer is the private data of a request for an RDMA connection, and of its reply.
+type Offer struct {
+	Source, Dest netip.Addr
+	Version      Version
+	// Minors has a bit for each minor version that the sender accepts.
+	Minors uint16
+	TOS    uint8
+	// Fragment is the largest fragment that the sender takes. Upstream Linux leaves it zero.
+	Fragment int
+	// Credit is how many fragments the other side may send at first. Zero declines flow control.
+	Credit uint32
+	// Generation is Verbena's own, and lies in what is padding to Linux.
+	Generation Generation
+}
+
+// NewOffer returns an offer of version that accepts every minor that we know.
+func NewOffer(source, dest netip.Addr, version Version) Offer {
+	return Offer{Source: source, Dest: dest, Version: version, Minors: minors}
+}
+
+// Parse fills o from b, whose layout depends on the family of the connection that via is an end of.
+func (o *Offer) Parse(b []byte, via netip.Addr) error {
+	size := via.BitLen() / 8
+	if len(b) < 2*size+24 {
+		return ErrShortOffer
+	}
+	o.Source, _ = netip.AddrFromSlice(b[:size])
+	o.Dest, _ = netip.AddrFromSlice(b[size : 2*size])
+	b = b[2*size:]
+	o.Version, o.Minors = Version(binary.BigEndian.Uint16(b)), binary.BigEndian.Uint16(b[2:])
+	o.TOS, o.Fragment = b[4], int(binary.BigEndian.Uint16(b[6:]))
+	o.Credit, o.Generation = binary.BigEndian.Uint32(b[16:]), Generation(binary.BigEndian.Uint32(b[20:]))
+	return nil
+}
+
+// Append appends the offer to b. It acknowledges nothing, and Parse skips that field: an offer is
+// made before its sender knows whether the peer is still the one whose messages it counted.
+func (o *Offer) Append(b []byte) []byte {
+	b = append(append(b, o.Source.AsSlice()...), o.Dest.AsSlice()...)
+	b = binary.BigEndian.AppendUint16(b, uint16(o.Version))
+	b = binary.BigEndian.AppendUint16(b, o.Minors)
+	b = binary.BigEndian.AppendUint16(append(b, o.TOS, 0), uint16(o.Fragment))
+	b = binary.BigEndian.AppendUint64(b, 0)
+	b = binary.BigEndian.AppendUint32(b, o.Credit)
+	return binary.BigEndian.AppendUint32(b, uint32(o.Generation))
+}
+
+// Agree returns the version and fragment size to use with the sender of o, if we take fragments
+// of up to ours.
+func (o *Offer) Agree(ours int) (version Version, fragment int, err error) {
+	switch {
+	case o.Version == Version31:
+		return Version31, MinFragment, nil
+	case o.Version>>8 != 4 || o.Minors&minors == 0:
+		return 0, 0, fmt.Errorf("the peer speaks RDS %v, and we speak 3.1, 4.0 and 4.1", o.Version)
+	case o.Minors&0b10 == 0:
+		return Version41 - 1, MinFragment, nil
+	case !ValidFragment(o.Fragment):
+		return Version41, MinFragment, nil
+	}
+	return Version41, min(o.Fragment, ours), nil
+}
+
+// ValidFragment reports whether size is one of the three sizes of a fragment.
+func ValidFragment(size int) bool {
+	return size == MinFragment || size == 2*MinFragment || size == MaxFragment
+}
+
+// Refusal is the private data of a rejection, which Linux sends in its own byte order.
+type Refusal uint32
+
+const (
+	// RefusalRetry makes the peer back off and try again.
+	RefusalRetry Refusal = 1
+	// RefusalAccess says that the access list excludes the peer. Only peers that negotiate the
+	// fragment size know it: upstream Linux would stay in its connecting state for good.
+	RefusalAccess Refusal = 0x04010020
+)
+
+// Bytes encodes r as a little-endian host does.
+func (r Refusal) Bytes() []byte { return binary.LittleEndian.AppendUint32(nil, uint32(r)) }

@@ -1,0 +1,44 @@
+package rds
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// logBacklog bounds the records that wait for the logger. Further ones are dropped.
+const logBacklog = 1024
+
+// log queues a record. The logger is the user's code, and so never runs under the node's lock.
+func (n *Node) log(message string, args ...any) {
+	if n.records == nil {
+		return
+	}
+	record := slog.NewRecord(time.Now(), slog.LevelInfo, message, 0)
+	record.Add(args...)
+	select {
+	case n.records <- record:
+	default:
+	}
+}
+
+// startLogging starts the goroutine that empties records, if anybody listens.
+func (n *Node) startLogging() {
+	ctx, logger := context.Background(), n.config.Logger
+	if logger == nil || !logger.Enabled(ctx, slog.LevelInfo) {
+		return
+	}
+	n.records = make(chan slog.Record, logBacklog)
+	n.chores.Go(func() {
+		for record := range n.records {
+			_ = logger.Handler().Handle(ctx, record) // As in slog itself, there is nobody to tell.
+		}
+	})
+}
+
+// stopLogging is called once nothing logs any more.
+func (n *Node) stopLogging() {
+	if n.records != nil {
+		close(n.records)
+	}
+}

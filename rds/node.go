@@ -1,0 +1,256 @@
+package rds
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rds/internal/buffer"
+	"github.com/verbena-rdma/verbena/rds/internal/rdma"
+	"github.com/verbena-rdma/verbena/rds/internal/tally"
+	"github.com/verbena-rdma/verbena/rds/internal/tcp"
+	"github.com/verbena-rdma/verbena/rds/internal/transport"
+	"github.com/verbena-rdma/verbena/rds/internal/wire"
+	"github.com/verbena-rdma/verbena/rds/internal/workers"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// tickInterval is how often a node looks after quiet connections and spare memory.
+const tickInterval = time.Second
+
+// Node is an RDS host: its addresses, sockets and connections, on one transport.
+type Node struct {
+	config    Config
+	addrs     []netip.Addr
+	transport transport.Transport
+	// pd is nil on TCP.
+	pd      verbs.PD
+	workers *workers.Pool[transport.Route]
+	// busy counts the attempts at a link, and the copies that run outside the lock.
+	busy      sync.WaitGroup
+	chores    sync.WaitGroup
+	records   chan slog.Record
+	stopTicks chan struct{}
+	close     func() error
+
+	// mu is the one lock of the node and all that belongs to it.
+	mu   sync.Mutex
+	heap buffer.Heap
+	// outbound holds what is sent, and inbound what has arrived outside a connection's fragments.
+	outbound, inbound *buffer.Pool
+	counters          tally.Counters
+	// congestion has an entry for each of addrs.
+	congestion map[netip.Addr]*wire.CongestionMap
+	sockets    map[netip.AddrPort]*Socket
+	conns      map[transport.Route]*conn
+	// err is set once the node takes no new sockets, and stopped once it makes no new connections.
+	err     error
+	stopped bool
+}
+
+// Open starts a node that uses RDMA, on all addresses of a RoCE device. The device stays the
+// caller's, to close after the node.
+func Open(device verbs.Device, config Config) (*Node, error) {
+	pd, err := device.AllocPD()
+	if err != nil {
+		return nil, fmt.Errorf("rds: %w", err)
+	}
+	n, err := open(device.GIDs(), pd, config, func(host transport.Host, _ []netip.Addr) (transport.Transport, error) {
+		return rdma.New(host, pd)
+	})
+	if err != nil {
+		pd.Close()
+	}
+	return n, err
+}
+
+// OpenTCP starts a node that uses TCP, and listens on port 16385 of addrs.
+func OpenTCP(addrs []netip.Addr, config Config) (*Node, error) {
+	return open(addrs, nil, config, func(host transport.Host, addrs []netip.Addr) (transport.Transport, error) {
+		return tcp.New(host, addrs)
+	})
+}
+
+type transportMaker func(transport.Host, []netip.Addr) (transport.Transport, error)
+
+func open(addrs []netip.Addr, pd verbs.PD, config Config, newTransport transportMaker) (*Node, error) {
+	n := &Node{
+		stopTicks: make(chan struct{}), pd: pd, congestion: map[netip.Addr]*wire.CongestionMap{},
+		sockets: map[netip.AddrPort]*Socket{}, conns: map[transport.Route]*conn{},
+	}
+	n.outbound, n.inbound = buffer.NewPool(&n.heap, pd), buffer.NewPool(&n.heap, nil)
+	n.close = sync.OnceValue(n.shutDown)
+	var err error
+	if n.config, err = config.withDefaults(); err == nil {
+		err = cmp.Or(n.setAddrs(addrs), n.SetAllowed(config.Allow))
+	}
+	if err == nil {
+		host := transport.Host{Lock: &n.mu, Counters: &n.counters, Pool: n.inbound, Incoming: n.incoming, Failed: n.fail}
+		n.transport, err = newTransport(host, n.addrs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rds: %w", err)
+	}
+	n.workers = workers.New[transport.Route](n.config.Workers)
+	n.startLogging()
+	n.transport.Start()
+	n.chores.Go(n.tickUntilClosed)
+	return n, nil
+}
+
+func (n *Node) setAddrs(addrs []netip.Addr) error {
+	if len(addrs) == 0 {
+		return invalid("a node needs an address")
+	}
+	for _, addr := range addrs {
+		if addr = addr.Unmap(); !isHost(addr) {
+			return invalid("%v is not the address of one host", addr)
+		}
+		if n.congestion[addr] == nil {
+			n.addrs, n.congestion[addr] = append(n.addrs, addr), new(wire.CongestionMap)
+		}
+	}
+	return nil
+}
+
+func isHost(addr netip.Addr) bool {
+	return addr.IsGlobalUnicast() || addr.IsLoopback() || addr.IsLinkLocalUnicast()
+}
+
+// Addrs returns the node's addresses.
+func (n *Node) Addrs() []netip.Addr { return slices.Clone(n.addrs) }
+
+func (n *Node) usesRDMA() bool { return n.pd != nil }
+
+// SetFragmentSize changes Config.FragmentSize. Each connection adopts it when it next connects.
+func (n *Node) SetFragmentSize(size int) error {
+	if err := checkFragmentSize(size); err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.config.FragmentSize = size
+	return nil
+}
+
+// Reset breaks the connections to peer, or all if that is the zero Addr, as a failure of the network
+// would. They connect again at once. It returns how many were up.
+func (n *Node) Reset(peer netip.Addr) (broken int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for route, c := range n.conns {
+		if c.state() == Up && (!peer.IsValid() || route.Peer == peer.Unmap()) {
+			c.attempt.cancel(errReset)
+			broken++
+		}
+	}
+	return broken
+}
+
+func (n *Node) tickUntilClosed() {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			n.tick()
+		case <-n.stopTicks:
+			return
+		}
+	}
+}
+
+func (n *Node) tick() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, c := range n.conns {
+		c.tick()
+	}
+	for _, s := range n.sockets {
+		s.queue.Trim()
+	}
+	n.outbound.Trim()
+	n.inbound.Trim()
+}
+
+// fail ends all traffic because the device has gone. What has arrived can still be read.
+func (n *Node) fail(cause error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.err = cmp.Or(n.err, fmt.Errorf("the node's device has failed: %w", cause))
+	n.stop()
+}
+
+func (n *Node) stop() {
+	n.stopped = true
+	for _, c := range n.conns {
+		c.destroy(n.err)
+	}
+	for _, s := range n.sockets {
+		s.wakeAll()
+	}
+}
+
+// Close closes the sockets as [Socket.Close] does, ends the connections, and waits for the node's
+// goroutines. Afterwards the node holds no memory.
+func (n *Node) Close() error { return n.close() }
+
+func (n *Node) shutDown() (err error) {
+	linger, cancel := context.WithTimeout(context.Background(), n.config.Linger)
+	defer cancel()
+	n.mu.Lock()
+	n.err = cmp.Or(n.err, net.ErrClosed)
+	sockets := slices.Collect(maps.Values(n.sockets))
+	for _, s := range sockets {
+		s.shut()
+	}
+	for _, s := range sockets {
+		err = cmp.Or(err, s.finish(linger))
+	}
+	n.sendLastAcks(linger)
+	n.stop()
+	n.mu.Unlock()
+
+	close(n.stopTicks)
+	n.busy.Wait()
+	n.workers.Close()
+	n.transport.Close()
+	n.stopLogging()
+	n.chores.Wait()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.outbound.Close()
+	n.inbound.Close()
+	if n.usesRDMA() {
+		err = cmp.Or(err, n.pd.Close())
+	}
+	return err
+}
+
+// sendLastAcks waits a little for the links to fall quiet, so that peers learn what has arrived.
+func (n *Node) sendLastAcks(linger context.Context) {
+	const pause, patience = time.Millisecond, 250
+	for _, c := range n.conns {
+		c.Machine.Tick()
+		c.kick()
+	}
+	for range patience {
+		quiet := true
+		for _, c := range n.conns {
+			quiet = quiet && (c.state() != Up || c.attempt.link.Quiet())
+		}
+		if quiet || linger.Err() != nil {
+			return
+		}
+		n.mu.Unlock()
+		time.Sleep(pause)
+		n.mu.Lock()
+	}
+}

@@ -1,0 +1,151 @@
+package rds
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/verbena-rdma/verbena/rds/internal/buffer"
+	"github.com/verbena-rdma/verbena/rds/internal/delivery"
+	"github.com/verbena-rdma/verbena/rds/internal/tally"
+	"github.com/verbena-rdma/verbena/rds/internal/wire"
+)
+
+// overflow is how far past its read buffer a socket fills before connections are paused. It leaves
+// room for what senders had queued before they heard of the congestion.
+const overflow = 32 << 20
+
+// Received describes a datagram that has been read.
+type Received struct {
+	From   netip.AddrPort
+	Length int
+	// Cookie is the one that the sender attached, or zero.
+	Cookie Cookie
+}
+
+type arrival struct {
+	from    netip.AddrPort
+	cookie  Cookie
+	payload buffer.Span
+}
+
+// ReadFrom implements [net.PacketConn], as [Socket.Receive] does. The address is an [Addr].
+func (s *Socket) ReadFrom(p []byte) (int, net.Addr, error) {
+	received, err := s.Receive(p)
+	if err != nil {
+		return 0, nil, err
+	}
+	return received.Length, Addr{received.From}, nil
+}
+
+// Receive waits for a datagram and copies it to p. One that does not fit stays queued: Receive then
+// describes it and fails with [io.ErrShortBuffer].
+func (s *Socket) Receive(p []byte) (Received, error) {
+	n := s.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for s.queue.Len() == 0 || s.readable.expired {
+		if err := s.broken(); err != nil {
+			return Received{}, s.opError("read", err)
+		}
+		if s.readable.expired {
+			return Received{}, s.opError("read", os.ErrDeadlineExceeded)
+		}
+		s.readable.Wait()
+	}
+	next := s.queue.At(0)
+	received := Received{From: next.from, Length: next.payload.Len(), Cookie: next.cookie}
+	if received.Length > len(p) {
+		return received, s.opError("read",
+			fmt.Errorf("%w: the next datagram has %d bytes, and the buffer %d", io.ErrShortBuffer, received.Length, len(p)))
+	}
+	payload := s.queue.Pop().payload
+	if received.Length <= buffer.MaxShared {
+		payload.CopyTo(p)
+	} else {
+		defer n.unlocked(func() { payload.CopyTo(p) })()
+	}
+	s.consume(payload)
+	return received, nil
+}
+
+// unlocked runs a long copy without the lock. The node does not finish closing until the function
+// that it returns has been called.
+func (n *Node) unlocked(work func()) (done func()) {
+	n.busy.Add(1)
+	n.mu.Unlock()
+	defer n.mu.Lock()
+	work()
+	return n.busy.Done
+}
+
+// deliver queues a datagram, and takes over its body.
+func (s *Socket) deliver(from netip.AddrPort, options wire.Options, body delivery.Body) {
+	payload := body.Owned
+	if len(body.Borrowed) > 0 {
+		payload, _ = s.arena.Copy(body.Borrowed) // The pool registers nothing, so it cannot fail.
+	}
+	if options.Transferred != 0 {
+		s.transferred(options.Transferred)
+	}
+	*s.queue.Push() = arrival{from, Cookie(options.Cookie), payload}
+	s.held += payload.Footprint() + overhead
+	s.node.counters[tally.Received]++
+	s.node.counters[tally.ReceivedBytes] += uint64(payload.Len())
+	s.checkCongestion()
+	s.readable.Broadcast()
+}
+
+// consume releases a payload that has left the queue.
+func (s *Socket) consume(payload buffer.Span) {
+	s.held -= payload.Footprint() + overhead
+	payload.Release()
+	if s.queue.Len() == 0 {
+		s.arena.Reset()
+	}
+	s.checkCongestion()
+}
+
+// checkCongestion congests the port above the read buffer, and clears it at half.
+func (s *Socket) checkCongestion() {
+	if len(s.paused) > 0 && (s.closed || s.held <= s.readBuffer+overflow/2) {
+		s.resume()
+	}
+	congested := !s.closed && (s.held > s.readBuffer || s.congested && s.held > s.readBuffer/2)
+	if congested == s.congested {
+		return
+	}
+	s.congested = congested
+	s.node.congestion[s.local.Addr()].Set(s.local.Port(), congested)
+	for route, c := range s.node.conns {
+		if route.Local == s.local.Addr() {
+			c.Machine.AnnounceCongestion()
+			c.kick()
+		}
+	}
+	wakeWriters(s.blocked)
+}
+
+func (s *Socket) overfull() bool { return s.held > s.readBuffer+overflow }
+
+// pause stops c from taking in more, for any port, until the socket has been read.
+func (s *Socket) pause(c *conn) {
+	if _, already := s.paused[c]; !already {
+		s.paused[c] = struct{}{}
+		c.overfull++
+		c.Paused = true
+		s.node.counters[tally.Pauses]++
+	}
+}
+
+func (s *Socket) resume() {
+	for c := range s.paused {
+		if c.overfull--; c.overfull == 0 {
+			c.Paused = false
+			c.kick()
+		}
+	}
+	clear(s.paused)
+}

@@ -1,0 +1,242 @@
+package rds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rds/internal/buffer"
+	"github.com/verbena-rdma/verbena/rds/internal/delivery"
+	"github.com/verbena-rdma/verbena/rds/internal/fifo"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	defaultBuffer = 4 << 20
+	maxBuffer     = 1 << 30
+	// overhead is what a datagram counts for in a socket's buffers beyond its payload.
+	overhead = 128
+	// firstEphemeral is the lowest port that the node picks.
+	firstEphemeral = 32768
+)
+
+// Addr is the address of a socket.
+type Addr struct{ netip.AddrPort }
+
+// Network returns "rds".
+func (Addr) Network() string { return "rds" }
+
+// Socket sends and receives datagrams. It implements [net.PacketConn].
+type Socket struct {
+	node  *Node
+	local netip.AddrPort
+	// closed ends reads and writes; the port stays taken while the socket lingers.
+	closed bool
+
+	queue fifo.Queue[arrival]
+	arena buffer.Arena
+	// held is the memory that queue takes, and readBuffer the amount at which the port congests.
+	held, readBuffer int
+	congested        bool
+	// paused are the connections that went on sending far past readBuffer.
+	paused map[*conn]struct{}
+	// blocked are the node's own sockets whose writers wait for the port to clear.
+	blocked  map[*Socket]struct{}
+	readable gate
+
+	tos uint8
+	// unsettled is the size of the datagrams that wait for their acknowledgement.
+	unsettled, writeBuffer int
+	// lost says why the node has discarded datagrams since the last Flush.
+	lost     error
+	recent   *conn
+	writable gate
+
+	regions map[verbs.RKey]*Region
+	// transfers are the registrations of the transfers in progress.
+	transfers     map[verbs.MR]struct{}
+	notifications fifo.Queue[Notification]
+	notified      sync.Cond
+}
+
+var _ net.PacketConn = (*Socket)(nil)
+
+// Listen returns a socket on local. The zero Addr stands for the node's first address, and port 0
+// for a free port. Ports 1 and 2 are reserved.
+func (n *Node) Listen(local netip.AddrPort) (*Socket, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	bound, err := n.choose(cmp.Or(local.Addr().Unmap(), n.addrs[0]), local.Port())
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: "rds", Addr: Addr{local}, Err: err}
+	}
+	s := &Socket{
+		node: n, local: bound, arena: buffer.Arena{Pool: n.inbound}, readBuffer: defaultBuffer, writeBuffer: defaultBuffer,
+		paused: map[*conn]struct{}{}, regions: map[verbs.RKey]*Region{}, transfers: map[verbs.MR]struct{}{},
+	}
+	s.readable.L, s.writable.L, s.notified.L = &n.mu, &n.mu, &n.mu
+	n.sockets[bound] = s
+	return s, nil
+}
+
+func (n *Node) choose(addr netip.Addr, port uint16) (netip.AddrPort, error) {
+	switch local := netip.AddrPortFrom(addr, port); {
+	case n.err != nil:
+		return local, n.err
+	case n.congestion[addr] == nil:
+		return local, invalid("%v is not one of the node's addresses, %v", addr, n.addrs)
+	case port == 0:
+	case port <= delivery.NudgePort:
+		return local, invalid("port %d is reserved", port)
+	case n.sockets[local] != nil:
+		return local, ErrAddrInUse
+	default:
+		return local, nil
+	}
+	const count = math.MaxUint16 + 1 - firstEphemeral
+	start := rand.N(count)
+	for i := range count {
+		if local := netip.AddrPortFrom(addr, uint16(firstEphemeral+(start+i)%count)); n.sockets[local] == nil {
+			return local, nil
+		}
+	}
+	return netip.AddrPort{}, fmt.Errorf("%w: so is every port from %d on", ErrAddrInUse, firstEphemeral)
+}
+
+// LocalAddr returns the socket's address, as an [Addr].
+func (s *Socket) LocalAddr() net.Addr { return Addr{s.local} }
+
+// AddrPort returns the socket's address.
+func (s *Socket) AddrPort() netip.AddrPort { return s.local }
+
+// SetTOS sets the type of service of later writes. Each value has a connection of its own, and
+// order holds only within one. TCP has only the default of zero.
+func (s *Socket) SetTOS(tos uint8) error {
+	if tos != 0 && !s.node.usesRDMA() {
+		return s.opError("set", fmt.Errorf("%w: RDS over TCP has no types of service", errors.ErrUnsupported))
+	}
+	return s.set(func() { s.tos = tos })
+}
+
+// SetReadBuffer sets how much memory unread datagrams take before senders are told to wait. The
+// default is 4 MiB.
+func (s *Socket) SetReadBuffer(bytes int) error { return s.setBuffer(&s.readBuffer, bytes) }
+
+// SetWriteBuffer sets how much may be unacknowledged before writes wait. The default is 4 MiB. An
+// empty buffer takes one datagram of any size.
+func (s *Socket) SetWriteBuffer(bytes int) error { return s.setBuffer(&s.writeBuffer, bytes) }
+
+func (s *Socket) setBuffer(size *int, bytes int) error {
+	if bytes < 1 || bytes > maxBuffer {
+		return s.opError("set", invalid("a buffer of %d bytes: the range is 1 byte to 1 GiB", bytes))
+	}
+	return s.set(func() {
+		*size = bytes
+		s.checkCongestion()
+		s.writable.Broadcast()
+	})
+}
+
+// SetDeadline implements [net.PacketConn].
+func (s *Socket) SetDeadline(t time.Time) error {
+	return s.set(func() {
+		s.readable.setDeadline(t)
+		s.writable.setDeadline(t)
+	})
+}
+
+// SetReadDeadline implements [net.PacketConn].
+func (s *Socket) SetReadDeadline(t time.Time) error {
+	return s.set(func() { s.readable.setDeadline(t) })
+}
+
+// SetWriteDeadline implements [net.PacketConn]. A write that times out has sent nothing.
+func (s *Socket) SetWriteDeadline(t time.Time) error {
+	return s.set(func() { s.writable.setDeadline(t) })
+}
+
+func (s *Socket) set(change func()) error {
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	if s.closed {
+		return s.opError("set", net.ErrClosed)
+	}
+	change()
+	return nil
+}
+
+func (s *Socket) opError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &net.OpError{Op: op, Net: "rds", Addr: Addr{s.local}, Err: err}
+}
+
+// broken returns why the socket will never make progress again, or nil.
+func (s *Socket) broken() error {
+	switch {
+	case s.closed:
+		return net.ErrClosed
+	case s.node.stopped:
+		return s.node.err
+	}
+	return nil
+}
+
+func (s *Socket) wakeAll() {
+	s.readable.Broadcast()
+	s.writable.Broadcast()
+	s.notified.Broadcast()
+}
+
+// Close discards the unread datagrams, and waits up to Config.Linger for the written ones to be
+// acknowledged. It fails with [ErrDiscarded] if some were not. Afterwards neither the device nor a
+// peer touches the memory of the socket's regions and transfers.
+func (s *Socket) Close() error {
+	linger, cancel := context.WithTimeout(context.Background(), s.node.config.Linger)
+	defer cancel()
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	if s.closed {
+		return nil
+	}
+	s.shut()
+	return s.finish(linger)
+}
+
+// shut ends reads and writes.
+func (s *Socket) shut() {
+	s.closed = true
+	for s.queue.Len() > 0 {
+		s.consume(s.queue.Pop().payload)
+	}
+	s.readable.setDeadline(time.Time{})
+	s.writable.setDeadline(time.Time{})
+	s.wakeAll()
+}
+
+// finish lingers, and releases what is left of a socket that is shut.
+func (s *Socket) finish(linger context.Context) error {
+	if await(linger, &s.writable.Cond, func() bool { return s.unsettled == 0 }) != nil {
+		if canceled := s.cancel(netip.AddrPort{}); canceled > 0 {
+			s.lost = fmt.Errorf("%d datagrams %w; call Flush first, or raise Config.Linger", canceled, ErrDiscarded)
+		}
+	}
+	for _, region := range s.regions {
+		region.release()
+	}
+	for mr := range s.transfers {
+		mr.Close()
+	}
+	if s.node.sockets[s.local] == s {
+		delete(s.node.sockets, s.local)
+	}
+	return s.opError("close", s.lost)
+}

@@ -1,0 +1,232 @@
+package rds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/verbena-rdma/verbena/rds/internal/buffer"
+	"github.com/verbena-rdma/verbena/rds/internal/delivery"
+	"github.com/verbena-rdma/verbena/rds/internal/tally"
+	"github.com/verbena-rdma/verbena/rds/internal/transport"
+	"github.com/verbena-rdma/verbena/rds/internal/wire"
+)
+
+// Message is a datagram to send, and what goes with it.
+type Message struct {
+	To netip.AddrPort
+	// Data is copied before Send returns.
+	Data []byte
+	// Cookie, unless it is zero, offers the peer a [Region] of ours.
+	Cookie Cookie
+	// Transfer, if set, is carried out before the datagram arrives.
+	Transfer *Transfer
+}
+
+// WriteTo implements [net.PacketConn], as [Socket.Send] does. addr is an [Addr] or a [*net.UDPAddr].
+func (s *Socket) WriteTo(p []byte, addr net.Addr) (int, error) {
+	m := Message{Data: p}
+	switch addr := addr.(type) {
+	case Addr:
+		m.To = addr.AddrPort
+	case *net.UDPAddr:
+		m.To = addr.AddrPort()
+	default:
+		return 0, s.opError("write", invalid("the address is a %T, not an rds.Addr", addr))
+	}
+	if err := s.Send(m); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Send queues a datagram. It waits while the write buffer is full or the destination's port is
+// congested, but not for a connection: the node tries to deliver for as long as the socket is open.
+// If Send fails, nothing is sent.
+func (s *Socket) Send(m Message) error {
+	m.To = unmap(m.To)
+	err := s.check(&m)
+	if err == nil {
+		s.node.mu.Lock()
+		err = s.send(&m)
+		s.node.mu.Unlock()
+	}
+	if err != nil {
+		return &net.OpError{Op: "write", Net: "rds", Source: Addr{s.local}, Addr: Addr{m.To}, Err: err}
+	}
+	return nil
+}
+
+func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
+
+func (s *Socket) check(m *Message) error {
+	switch {
+	case len(m.Data) > MaxDatagram:
+		return fmt.Errorf("a datagram of %d bytes is %w", len(m.Data), ErrTooLong)
+	case m.To.Addr().Is4() != s.local.Addr().Is4():
+		return invalid("a socket sends only to addresses of its own IP version")
+	case m.Transfer != nil:
+		return s.checkTransfer(m.Transfer)
+	}
+	return nil
+}
+
+func (s *Socket) send(m *Message) error {
+	n := s.node
+	if c := s.recent; c == nil || c.Peer != m.To.Addr() {
+		if n.congestion[m.To.Addr()] != nil {
+			return s.sendLocally(m)
+		}
+		if !isHost(m.To.Addr()) {
+			return invalid("%v is not the address of one host", m.To.Addr())
+		}
+	}
+	c, err := s.admit(m)
+	if err != nil {
+		return err
+	}
+	d := delivery.Datagram{Source: s.local.Port(), Dest: m.To.Port(), Owner: (*owner)(s)}
+	if d.Payload, err = c.Machine.Arena.Alloc(len(m.Data)); err != nil {
+		return err
+	}
+	s.unsettled += len(m.Data) + overhead
+	if room := d.Payload.Buffer().Bytes; len(m.Data) <= buffer.MaxShared {
+		copy(room, m.Data)
+	} else {
+		defer n.unlocked(func() { copy(room, m.Data) })()
+		err = cmp.Or(s.broken(), c.destroyed)
+	}
+	if err == nil && (m.Cookie != 0 || m.Transfer != nil) {
+		err = s.attach(&d, m)
+	}
+	if err != nil {
+		d.Payload.Release()
+		d.Owner.Settled(len(m.Data))
+		return err
+	}
+	n.counters[tally.Sent]++
+	n.counters[tally.SentBytes] += uint64(len(m.Data))
+	c.send(&d)
+	return nil
+}
+
+// admit waits until m may be queued, and returns its connection.
+func (s *Socket) admit(m *Message) (c *conn, err error) {
+	n, route := s.node, transport.Route{Local: s.local.Addr(), Peer: m.To.Addr(), TOS: s.tos}
+	for {
+		if err := s.writeError(); err != nil {
+			return nil, err
+		}
+		if c = s.recent; c == nil || c.Route != route || c.destroyed != nil {
+			if c, err = n.connection(route); err != nil {
+				return nil, err
+			}
+			s.recent = c
+		}
+		switch {
+		case c.Machine.Congested(m.To.Port()):
+			n.counters[tally.SendCongested]++
+			block(&c.blocked, s)
+		case s.unsettled > 0 && s.unsettled+len(m.Data) > s.writeBuffer,
+			m.Transfer != nil && len(s.transfers)+s.notifications.Len() >= maxTransfers:
+			n.counters[tally.SendBufferFull]++
+		default:
+			return c, nil
+		}
+		s.writable.Wait()
+	}
+}
+
+func (s *Socket) writeError() error {
+	if err := s.broken(); err != nil {
+		return err
+	}
+	if s.writable.expired {
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+// sendLocally delivers to an address of the node itself, which takes no connection.
+func (s *Socket) sendLocally(m *Message) error {
+	if m.Transfer != nil {
+		return fmt.Errorf("%w: a transfer needs another node", errors.ErrUnsupported)
+	}
+	n, from, to, data := s.node, s.local, m.To, m.Data
+	if to.Port() == wire.PingPort {
+		from, to, data = to, from, nil
+	}
+	for {
+		if err := s.writeError(); err != nil {
+			return err
+		}
+		switch target := n.sockets[to]; {
+		case target == nil || target.closed:
+			n.counters[tally.NoSocket]++
+		case target.congested:
+			n.counters[tally.SendCongested]++
+			block(&target.blocked, s)
+			s.writable.Wait()
+			continue
+		default:
+			target.deliver(from, wire.Options{Cookie: wire.Cookie(m.Cookie)}, delivery.Body{Borrowed: data})
+		}
+		n.counters[tally.Sent]++
+		n.counters[tally.SentBytes] += uint64(len(m.Data))
+		return nil
+	}
+}
+
+// owner is a socket as a [delivery.Owner].
+type owner Socket
+
+func (o *owner) Settled(length int) {
+	o.unsettled -= length + overhead
+	o.writable.Broadcast()
+}
+
+func (o *owner) lose(cause error) {
+	if o.lost == nil {
+		o.lost = fmt.Errorf("datagrams %w: %w", ErrDiscarded, cause)
+	}
+}
+
+// Flush waits until the peers' nodes have acknowledged all that the socket has written. It fails
+// with [ErrDiscarded] if, since the last Flush, a connection was destroyed with some of it.
+func (s *Socket) Flush(ctx context.Context) error {
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	if err := await(ctx, &s.writable.Cond, func() bool { return s.unsettled == 0 || s.closed }); err != nil {
+		return s.opError("flush", err)
+	}
+	if s.closed {
+		return s.opError("flush", net.ErrClosed)
+	}
+	lost := s.lost
+	s.lost = nil
+	return s.opError("flush", lost)
+}
+
+// Cancel gives up the unacknowledged datagrams to one address and port, or to all if that is the
+// zero value, and returns their number. Those that have been sent may arrive all the same.
+func (s *Socket) Cancel(to netip.AddrPort) int {
+	s.node.mu.Lock()
+	defer s.node.mu.Unlock()
+	return s.cancel(unmap(to))
+}
+
+func (s *Socket) cancel(to netip.AddrPort) (canceled int) {
+	all := !to.IsValid()
+	match := func(d *delivery.Datagram) bool { return d.Owner == (*owner)(s) && (all || d.Dest == to.Port()) }
+	for route, c := range s.node.conns {
+		if route.Local == s.local.Addr() && (all || route.Peer == to.Addr()) {
+			canceled += c.Machine.Cancel(match, ErrDiscarded)
+			c.kick()
+		}
+	}
+	return canceled
+}
