@@ -170,6 +170,25 @@ func TestLinuxRejects(t *testing.T) {
 	})
 }
 
+func TestLinuxLearnsOfAWithdrawnRequest(t *testing.T) {
+	inBothFamilies(t, func(s *side) {
+		peer, qp := s.startPeer("ignore", s.guest), s.newQP(verbs.RC)
+		ctx, cancel := context.WithCancel(s.ctx)
+		defer cancel()
+		dialed := make(chan error, 1)
+		go func() {
+			_, err := cm.Dial(ctx, qp, netip.AddrPortFrom(s.guest, port), cm.Params{})
+			dialed <- err
+		}()
+		peer.Await(s, "pending")
+		cancel()
+		if err := <-dialed; !errors.Is(err, context.Canceled) {
+			s.Errorf("Dial gave %v", err)
+		}
+		expectText(s.T, peer.Succeed(s), "withdrawn")
+	})
+}
+
 func TestLinuxIsRejected(t *testing.T) {
 	inBothFamilies(t, func(s *side) {
 		expectText(s.T, s.startPeer("connect", s.host).Succeed(s), "REJECTED status 8 ")

@@ -27,16 +27,22 @@ func TestPing(t *testing.T) {
 	}
 }
 
-func pingLinux(t *testing.T, family lab.Family, size int) {
+// With this delay every CM message is resent before its answer can come.
+func TestLinuxTakesEarlyRetries(t *testing.T) {
+	pingLinux(t, lab.IPv4, 64, "--faults=delay=150ms")
+	answerLinux(t, lab.IPv4, 64, "--faults=delay=150ms")
+}
+
+func pingLinux(t *testing.T, family lab.Family, size int, flags ...string) {
 	server := lab.Guest.Start(t, "rping", "-s", "-a", family.Guest.String(), "-S", strconv.Itoa(size), "-V", "-v")
 	awaitGuestListener(t)
-	output := lab.Host.Run(t, lab.Verbena(t), "ping", family.Guest.String(), "-C", "3", "-S", strconv.Itoa(size))
+	output := lab.Host.Run(t, append([]string{lab.Verbena(t), "ping", family.Guest.String(), "-C", "3", "-S", strconv.Itoa(size)}, flags...)...)
 	expectText(t, output, "3 of 3 echoes intact")
 	expectText(t, server.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
 }
 
-func answerLinux(t *testing.T, family lab.Family, size int) {
-	server := lab.Host.Start(t, lab.Verbena(t), "ping", "--listen", "--addr", family.Host.String(), "-C", "3")
+func answerLinux(t *testing.T, family lab.Family, size int, flags ...string) {
+	server := lab.Host.Start(t, append([]string{lab.Verbena(t), "ping", "--listen", "--addr", family.Host.String(), "-C", "3"}, flags...)...)
 	server.Await(t, "Listening")
 	// rping prints each echo only after -V has compared it.
 	output := lab.Guest.Run(t, "rping", "-c", "-a", family.Host.String(), "-C", "3", "-S", strconv.Itoa(size), "-V", "-v")

@@ -1,6 +1,6 @@
 // One side of an rdma_cm handshake, which sends as much private data as fits and prints what it gets.
 //
-//	cmpeer accept|reject|connect ADDRESS PORT
+//	cmpeer accept|reject|ignore|connect ADDRESS PORT
 #include <err.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
@@ -34,7 +34,20 @@ static void print_qp(struct ibv_qp *qp)
 	       attr.retry_cnt, attr.rnr_retry, attr.ah_attr.grh.traffic_class);
 }
 
-static void answer(struct rdma_cm_id *listener, struct rdma_conn_param *param, int reject)
+// A request that is not yet accepted gets no events, but it has attributes only while it stands.
+static void await_withdrawal(struct rdma_cm_id *id)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTR};
+	int mask;
+
+	MUST(rdma_init_qp_attr(id, &attr, &mask));
+	printf("pending\n");
+	while (rdma_init_qp_attr(id, &attr, &mask) == 0)
+		usleep(10000);
+	printf("withdrawn\n");
+}
+
+static void answer(struct rdma_cm_id *listener, struct rdma_conn_param *param, const char *role)
 {
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *id;
@@ -43,8 +56,12 @@ static void answer(struct rdma_cm_id *listener, struct rdma_conn_param *param, i
 	printf("listening\n");
 	MUST(rdma_get_request(listener, &id));
 	print_event(id->event);
-	if (reject) {
+	if (strcmp(role, "reject") == 0) {
 		MUST(rdma_reject(id, counting, REJECT_DATA));
+		return;
+	}
+	if (strcmp(role, "ignore") == 0) {
+		await_withdrawal(id);
 		return;
 	}
 	sleep(1); // Long enough for the peer to repeat its request, which draws an MRA.
@@ -74,7 +91,7 @@ static void call(struct rdma_cm_id *id, struct rdma_conn_param *param)
 int main(int argc, char **argv)
 {
 	if (argc != 4)
-		errx(2, "usage: cmpeer accept|reject|connect ADDRESS PORT");
+		errx(2, "usage: cmpeer accept|reject|ignore|connect ADDRESS PORT");
 	setlinebuf(stdout);
 	for (int i = 0; i < REPLY_DATA; i++)
 		counting[i] = i + 1;
@@ -90,7 +107,7 @@ int main(int argc, char **argv)
 	MUST(rdma_getaddrinfo(argv[2], argv[3], &hints, &info));
 	MUST(rdma_create_ep(&id, info, NULL, &attr));
 	if (passive)
-		answer(id, &param, strcmp(argv[1], "reject") == 0);
+		answer(id, &param, argv[1]);
 	else
 		call(id, &param);
 	return 0;
