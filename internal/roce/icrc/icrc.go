@@ -85,7 +85,7 @@ func (p *Prefix) Check(packet []byte, id uint16, known bool) (uint16, bool) {
 	if wrong == 0 || known || !p.ipv4 {
 		return id, wrong == 0
 	}
-	change := backward.shift(wrong, ipv4IDBack+end)
+	change := multiply(wrong, backward.at(ipv4IDBack+end))
 	if change>>16 != 0 {
 		return id, false
 	}
@@ -99,7 +99,7 @@ func Renumber(packet []byte, from, to uint16) {
 	if from == to || end < 0 {
 		return
 	}
-	change := forward.shift(uint32(bits.ReverseBytes16(from^to)), ipv4IDBack+end)
+	change := multiplySparse(uint32(bits.ReverseBytes16(from^to)), forward.at(ipv4IDBack+end))
 	binary.LittleEndian.PutUint32(packet[end:], binary.LittleEndian.Uint32(packet[end:])^change)
 }
 

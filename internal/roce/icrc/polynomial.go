@@ -67,8 +67,20 @@ func multiply(a, b uint32) uint32 {
 		(a0*b1^a1*b0^a2*b3^a3*b2)&m1 |
 		(a0*b2^a1*b1^a2*b0^a3*b3)&m2 |
 		(a0*b3^a1*b2^a2*b1^a3*b0)&m3
-	return word(uint32(product<<1), 4) ^ uint32(product>>31)
+	return reduce(product)
 }
+
+// multiplySparse is like multiply, and faster if a has few bits set.
+func multiplySparse(a, b uint32) uint32 {
+	var product uint64
+	for ; a != 0; a &= a - 1 {
+		product ^= uint64(a&-a) * uint64(b)
+	}
+	return reduce(product)
+}
+
+// reduce returns a carry-less product of two registers mod P.
+func reduce(product uint64) uint32 { return word(uint32(product<<1), 4) ^ uint32(product>>31) }
 
 // powers holds the powers of one polynomial, as many as the longest valid packet has bytes.
 type powers [4096 + 128]uint32
@@ -80,12 +92,13 @@ func (p *powers) fill(base uint32) {
 	}
 }
 
-// shift multiplies state by the nth power.
-func (p *powers) shift(state uint32, n int) uint32 {
-	for last := len(p) - 1; n > last; n -= last {
-		state = multiply(state, p[last])
+// at returns the nth power.
+func (p *powers) at(n int) uint32 {
+	const last = len(p) - 1
+	if n <= last {
+		return p[n]
 	}
-	return multiply(state, p[n])
+	return multiply(p[last], p.at(n-last))
 }
 
 // updatePortable feeds b to the register.
