@@ -327,6 +327,7 @@ func TestCloseLeavesNoDescriptor(t *testing.T) {
 			}
 			return len(entries)
 		}
+		open(t, Config{}) // The runtime opens its poller on first use, and keeps it.
 		before, a := count(), open(t, Config{Plain: plain})
 		route := a.routeTo(t, freeAddr(t))
 		if err := errors.Join(a.Join(netip.MustParseAddr("239.47.91.2")), a.Close()); err != nil {
