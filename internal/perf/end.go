@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"sync"
 	"time"
 
@@ -20,11 +19,10 @@ const (
 	pollBatch = 256
 	// idlePolls is how many polls may find nothing before the loop looks at the clock.
 	idlePolls = 16
+	// yieldAfter is how long an end goes without a completion before it offers its core, for which
+	// the peer may be waiting. Yielding sooner would mostly feed bystanders.
+	yieldAfter = 100 * time.Microsecond
 )
-
-// sharesCore says that a peer on this machine cannot run until this end yields. With more cores,
-// yielding would only feed bystanders.
-var sharesCore = runtime.NumCPU() == 1
 
 // A role is how the client or the listener of one kind of test reacts to its lanes.
 type role interface {
@@ -95,7 +93,7 @@ func newEnd(pd verbs.PD, p plan, out, in flow) (*end, error) {
 // spin polls until the role has finished or something fails.
 func (e *end) spin(ctx context.Context, began time.Time, r role) error {
 	var completions [pollBatch]verbs.Completion
-	for !r.finished() {
+	for active := e.now; !r.finished(); {
 		count := 0
 		for range idlePolls {
 			if count = e.cq.Poll(completions[:]); count > 0 {
@@ -114,8 +112,11 @@ func (e *end) spin(ctx context.Context, began time.Time, r role) error {
 		if err := e.control.probe(e.now); err != nil {
 			return err
 		}
-		if count == 0 && sharesCore {
+		if count > 0 {
+			active = e.now
+		} else if e.now-active > yieldAfter {
 			yield()
+			active = time.Since(began)
 		}
 	}
 	return nil

@@ -17,9 +17,6 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// The ends of a test compete with other tests for the cores.
-func init() { sharesCore = true }
-
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
