@@ -10,7 +10,8 @@ func init() {
 			{name: "WRITE", measure: perfBandwidth("write -s 1M -m 4096")},
 			{name: "SEND", measure: perfBandwidth("send -s 1M -m 4096")},
 			{name: "READ", measure: perfBandwidth("read -s 1M -m 4096")},
-			{name: "UCX ucp_put_bw", peer: true, measure: ucx("ucp_put_bw", 1<<20, 800, ucxBandwidth, 1<<20)},
+			// With its default window, UCX is slower and erratic.
+			{name: "UCX ucp_put_bw", peer: true, measure: ucx("-t ucp_put_bw -s 1048576 -O 4", 800, ucxBandwidth, 1<<20)},
 			{name: "qperf tcp_bw", peer: true, measure: qperfBandwidth("1M")},
 		},
 		targets: []target{

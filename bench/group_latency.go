@@ -9,7 +9,7 @@ func init() {
 			{name: "SEND", measure: perfLatency("send -s 64")},
 			{name: "WRITE", measure: perfLatency("write -s 64")},
 			{name: "READ, whole round trip", measure: perfLatency("read -s 64")},
-			{name: "UCX tag_lat", peer: true, measure: ucx("tag_lat", 64, 70_000, ucxMedianLatency, 1e-6)},
+			{name: "UCX tag_lat", peer: true, measure: ucx("-t tag_lat -s 64", 70_000, ucxMedianLatency, 1e-6)},
 			{name: "qperf tcp_lat, mean", peer: true, measure: qperfLatency("64")},
 		},
 		targets: []target{

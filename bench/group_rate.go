@@ -10,7 +10,7 @@ func init() {
 			{name: "SEND", measure: perfRate("send -s 64")},
 			{name: "READ", measure: perfRate("read -s 64")},
 			{name: "fetch-and-add, 8 bytes", measure: perfRate("atomic")},
-			{name: "UCX tag_bw", peer: true, measure: ucx("tag_bw", 64, 200_000, ucxRate, 1)},
+			{name: "UCX tag_bw", peer: true, measure: ucx("-t tag_bw -s 64", 200_000, ucxRate, 1)},
 		},
 		targets: []target{{of: "WRITE", to: "UCX tag_bw", atLeast: 10}},
 	})

@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -64,13 +63,12 @@ const (
 
 // ucx measures UCX over TCP and returns a column times scale. It counts iterations and has no time
 // limit, so perSecond says about how many take a second.
-func ucx(test string, size, perSecond, column int, scale float64) measure {
+func ucx(args string, perSecond, column int, scale float64) measure {
 	const port = 13337
 	return func(ctx context.Context, r *rig) (float64, error) {
 		count := max(int(float64(perSecond)*r.duration.Seconds()), 10)
 		server := command(ctx, "ucx_perftest")
-		client := command(ctx, "ucx_perftest", "127.0.0.1", "-t", test, "-s", strconv.Itoa(size),
-			"-n", strconv.Itoa(count), "-w", strconv.Itoa(count/10), "-f", "-v")
+		client := command(ctx, "ucx_perftest", strings.Fields(fmt.Sprintf("127.0.0.1 %s -n %d -w %d -f -v", args, count, count/10))...)
 		server.Env = append(os.Environ(), "UCX_TLS=tcp", "UCX_NET_DEVICES=lo")
 		client.Env = server.Env
 		stop, err := serve(ctx, server, port)
