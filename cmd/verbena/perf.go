@@ -164,6 +164,9 @@ func (f *perfFlags) measure(command *cobra.Command, args []string, tests []perf.
 			return fmt.Errorf("%w\nRun this there first, and let the device's port through any firewall:\n  verbena %s --addr %v",
 				err, strings.Join(append(listenArgs, f.device.transportArgs()...), " "), peer)
 		}
+		if errors.Is(err, perf.ErrNoListener) && f.device.faults.Active() {
+			return fmt.Errorf("the own peer cannot be reached through --faults %v: lower them", &f.device.faults)
+		}
 		if err == nil {
 			err = output.print(result)
 		}

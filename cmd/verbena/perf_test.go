@@ -101,7 +101,9 @@ func TestPerfListenerServesClientAfterClient(t *testing.T) {
 func TestPerfFindsNobody(t *testing.T) {
 	t.Parallel()
 	addr := freeAddr(t)
+	cutOff := start(t, "perf write --faults loss=100%")
 	start(t, "perf write", addr).failsWith("nobody listens at "+addr, "--listen")
+	cutOff.failsWith("cannot be reached through --faults loss=100%")
 }
 
 func TestPerfRefusesMistakes(t *testing.T) {
@@ -116,7 +118,7 @@ func TestPerfRefusesMistakes(t *testing.T) {
 		"write -n 5 -D 5":               "not both",
 		"write -a -s 5":                 "not both",
 		"write -n 0":                    "above zero",
-		"write -q 0":                    "from 1 to 32768",
+		"write -q 0":                    "from 1 to 30000",
 		"write -p 0":                    "from 1 to 65535",
 		"atomic -s 64":                  "always has 8 bytes",
 		"write --faults loss=2":         "percent sign",

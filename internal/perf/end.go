@@ -140,7 +140,7 @@ func (e *end) handle(completion *verbs.Completion, r role) error {
 		}
 		return r.received(l)
 	default:
-		if err := e.retire(l); err != nil {
+		if err := e.retire(l, completion.ID); err != nil {
 			return err
 		}
 		return r.completed(l, ageOf(completion.ID, e.now))

@@ -15,20 +15,25 @@ type lane struct {
 	allowed           int64
 	posted, completed int64
 	received          int64
+	// withheld is the part of the depth that the lane may not use yet. While there is one, each
+	// message has a completion of its own.
+	withheld int
 }
 
-// A work request's ID holds its lane above the low bits of the time at which it was posted.
+// A work request's ID holds its lane, a flag, and the low bits of the time at which it was posted.
 const (
-	stampBits = 48
-	stampMask = 1<<stampBits - 1
+	laneShift = 48
+	// alone marks a request whose completion stands for one message and not for a batch.
+	alone     = 1 << (laneShift - 1)
+	stampMask = alone - 1
 )
 
 func requestID(lane int, now time.Duration) verbs.WRID {
-	return verbs.WRID(lane+1)<<stampBits | verbs.WRID(now)&stampMask
+	return verbs.WRID(lane+1)<<laneShift | verbs.WRID(now)&stampMask
 }
 
 // laneOf returns the lane of a request, which may be controlLane.
-func laneOf(id verbs.WRID) int { return int(id>>stampBits) - 1 }
+func laneOf(id verbs.WRID) int { return int(id>>laneShift) - 1 }
 
 func ageOf(id verbs.WRID, now time.Duration) time.Duration {
 	return (now - time.Duration(id)) & stampMask
@@ -52,7 +57,10 @@ func (e *end) recvDepth() int {
 
 // post posts all the messages that the lane has room and leave for, in one call.
 func (e *end) post(l *lane) error {
-	until := min(l.allowed, l.completed+int64(e.out.depth), e.quota)
+	until := min(l.allowed, l.completed+int64(e.out.depth-l.withheld), e.quota)
+	if l.withheld == 0 && until < e.quota && !e.plan.latency {
+		until -= until % int64(e.out.batch) // Whenever time runs out, the last message is signalled.
+	}
 	if until <= l.posted {
 		return nil
 	}
@@ -60,8 +68,12 @@ func (e *end) post(l *lane) error {
 	untilSignal := int64(e.out.batch) - l.posted%int64(e.out.batch)
 	for message := l.posted; message < until; message++ {
 		e.appendMessage(l, message)
-		if untilSignal--; untilSignal == 0 || message+1 == e.quota {
-			e.sends[len(e.sends)-1].Flags |= verbs.Signaled
+		last := &e.sends[len(e.sends)-1]
+		if l.withheld > 0 {
+			last.ID |= alone
+		}
+		if untilSignal--; untilSignal == 0 || message+1 == e.quota || l.withheld > 0 {
+			last.Flags |= verbs.Signaled
 			untilSignal = int64(e.out.batch)
 		}
 	}
@@ -108,9 +120,12 @@ func (e *end) appendMessage(l *lane, message int64) {
 	}
 }
 
-// retire accounts for the batch of messages that a completion ends, and checks what they fetched.
-func (e *end) retire(l *lane) error {
-	until := min(l.completed+int64(e.out.batch), l.posted)
+// retire accounts for the messages that a completion stands for, and checks what they fetched.
+func (e *end) retire(l *lane, id verbs.WRID) error {
+	until := l.completed + 1
+	if batch := int64(e.out.batch); id&alone == 0 {
+		until = min(l.completed-l.completed%batch+batch, l.posted)
+	}
 	if e.out.verify && e.out.op.fetches() {
 		for message := l.completed; message < until; message++ {
 			if err := e.memory.check(l.index, message); err != nil {

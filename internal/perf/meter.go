@@ -5,6 +5,10 @@ import (
 	"time"
 )
 
+// A timed test must wait for all that it has posted, which on a bad path can take minutes. So each
+// lane starts with one message outstanding, and adds one for each that completes within prompt.
+const prompt = 250 * time.Millisecond
+
 // meter is the client's role while it measures. For bandwidth it keeps every lane full; for latency
 // it has one message under way, on each lane in turn.
 type meter struct {
@@ -35,6 +39,9 @@ func (m *meter) start() error {
 		if l.allowed = math.MaxInt64; m.out.announced {
 			l.allowed = int64(m.out.depth)
 		}
+		if m.test.Count == 0 {
+			l.withheld = m.out.depth - 1
+		}
 		if err := m.post(l); err != nil {
 			return err
 		}
@@ -54,6 +61,9 @@ func (m *meter) completed(l *lane, age time.Duration) error {
 	switch {
 	case !m.plan.latency:
 		m.roundTrips.add(age)
+		if l.withheld > 0 && age < prompt {
+			l.withheld--
+		}
 	case m.out.op.fetches():
 		return m.answer()
 	}

@@ -126,6 +126,16 @@ func TestVerifiedUnderFaults(t *testing.T) {
 	}
 }
 
+func TestTimedRunOnASlowPathPostsLittle(t *testing.T) {
+	t.Parallel()
+	l := listen(t, openPD(t, faults.Config{}))
+	test := Test{Op: Send, Size: 64, QPs: 1, Duration: prompt + prompt/2, Verify: true}
+	r, err := Run(t.Context(), openPD(t, faults.Config{Delay: prompt}), l.addr, test, nil)
+	if err != nil || r.Messages > 2 {
+		t.Errorf("got %+v, %v; want one message at a time", r, err)
+	}
+}
+
 // tamperingPD changes memory as it is registered.
 type tamperingPD struct {
 	verbs.PD

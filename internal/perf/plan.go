@@ -33,7 +33,7 @@ const AtomicSize = 8
 // The most that a test may ask for.
 const (
 	maxSize     = 1 << 30
-	maxQPs      = 1 << 15
+	maxQPs      = 30_000 // Each takes one of the 32,768 ports that dialers draw from.
 	maxDepth    = 1 << 12
 	maxRequests = 1 << 16 // outstanding on all lanes together
 	maxCount    = 1 << 40

@@ -14,7 +14,7 @@ func TestCheckNamesTheLimit(t *testing.T) {
 	for want, test := range map[string]Test{
 		"at most 1GiB":     {QPs: 1, Count: 1, Size: 1<<30 + 1},
 		"always has 8":     {QPs: 1, Count: 1, Op: Atomic, Size: 4},
-		"from 1 to 32768":  {QPs: 0, Count: 1},
+		"from 1 to 30000":  {QPs: 0, Count: 1},
 		"from 1 to 4096":   {QPs: 1, Count: 1, Depth: -1},
 		"exceed 65536":     {QPs: 100, Count: 1, Depth: 1000},
 		"more than 2 GiB":  {QPs: 10000, Count: 1, Size: 1 << 20, Verify: true},
