@@ -1,0 +1,145 @@
+package smbdirect
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/verbena-rdma/verbena/smbdirect/internal/rw"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/wire"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// The defaults of [Config].
+const (
+	DefaultMaxTransferSize = 8 << 20
+
+	defaultCredits          = 255
+	defaultFragmentSize     = 8192
+	defaultKeepAlive        = time.Minute
+	defaultNegotiateTimeout = 30 * time.Second
+	// headerRoom is what the default MaxMessageSize allows for the headers around a payload.
+	headerRoom = 64 << 10
+)
+
+const maxSize = 1 << 30
+
+// Port returns the port on which SMB Direct is served: 445, or 5445 on iWARP, where 445 is SMB's
+// own TCP port.
+func Port(transport verbs.Transport) uint16 {
+	if transport == verbs.IWARP {
+		return 5445
+	}
+	return 445
+}
+
+// Config holds one side's settings. The zero value suits Linux's client and server.
+type Config struct {
+	// Credits is how many fragments may be in flight in each direction. The default is 255.
+	Credits int
+	// FragmentSize bounds one SEND, with its header of 24 bytes. The default is 8192.
+	FragmentSize int
+	// MaxMessageSize is the largest message that we reassemble, at least 128 KiB. The default is
+	// 64 KiB more than 8 MiB or MaxTransferSize, whichever is larger.
+	MaxMessageSize int
+	// MaxTransferSize bounds one direct transfer or exposed buffer. The default is 8 MiB.
+	MaxTransferSize int
+	// Transfers is how many transfers of MaxTransferSize may be in flight, and how many buffers of
+	// that size exposed. Smaller ones share the room. The default is 1.
+	Transfers int
+	// KeepAlive is how long the peer may be silent before it is probed. It is given up after
+	// 2.25 times as long. The default is a minute.
+	KeepAlive time.Duration
+	// NegotiateTimeout bounds the negotiation that follows a connection. The default is 30 s.
+	NegotiateTimeout time.Duration
+	// Logger is told why a listener turned a peer away. The default discards that.
+	Logger *slog.Logger
+}
+
+// Check reports what [Dial] and [Listen] would find wrong with c on device. If the queues do not
+// fit, it returns a [*verbs.LimitError] and names the setting to lower.
+func (c Config) Check(device verbs.Device) error {
+	_, err := c.settle(device.Info().Limits)
+	return err
+}
+
+// settings is a checked Config, and the sizes that follow from it on one device.
+type settings struct {
+	Config
+	// slots is the number of receive buffers, and of send buffers: one for each credit, and a spare.
+	slots int
+	// transferCredits registrations of transferPages pages serve ReadRemote and WriteRemote.
+	transferCredits, transferPages int
+	// exposeCredits registrations serve Expose, each for exposeBytes bytes at any alignment.
+	exposeCredits, exposeBytes int
+	sendDepth                  int
+}
+
+// requestsPerExposure is the most that an exposed registration has in the send queue: it is
+// registered or invalidated, never both at once.
+const requestsPerExposure = 1
+
+func (c Config) settle(limits verbs.Limits) (*settings, error) {
+	c.Credits = cmp.Or(c.Credits, defaultCredits)
+	c.FragmentSize = cmp.Or(c.FragmentSize, defaultFragmentSize)
+	c.MaxTransferSize = cmp.Or(c.MaxTransferSize, DefaultMaxTransferSize)
+	c.MaxMessageSize = cmp.Or(c.MaxMessageSize, max(c.MaxTransferSize, DefaultMaxTransferSize)+headerRoom)
+	c.Transfers = cmp.Or(c.Transfers, 1)
+	c.KeepAlive = cmp.Or(c.KeepAlive, defaultKeepAlive)
+	c.NegotiateTimeout = cmp.Or(c.NegotiateTimeout, defaultNegotiateTimeout)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if err := cmp.Or(
+		between("Config.Credits", c.Credits, 1, math.MaxUint16-1),
+		between("Config.FragmentSize", c.FragmentSize, wire.MinReceiveSize, 1<<20),
+		between("Config.MaxTransferSize", c.MaxTransferSize, 1, maxSize),
+		between("Config.MaxMessageSize", c.MaxMessageSize, wire.MinFragmentedSize, maxSize+headerRoom),
+		between("Config.Transfers", c.Transfers, 1, math.MaxUint16),
+		between("Config.KeepAlive", c.KeepAlive, time.Millisecond, 24*time.Hour),
+		between("Config.NegotiateTimeout", c.NegotiateTimeout, time.Millisecond, 24*time.Hour),
+		between("the device's Limits.FastRegisterPages", limits.FastRegisterPages, 2, math.MaxInt),
+	); err != nil {
+		return nil, err
+	}
+
+	s := &settings{Config: c, slots: c.Credits + 1, transferPages: min(limits.FastRegisterPages, rw.MaxPages)}
+	s.transferCredits = c.Transfers * rw.WorstCost(c.MaxTransferSize, s.transferPages)
+	// ksmbd pays for each descriptor by its own buffer's pages, and waits forever if a list costs
+	// more than its pool. So ours are whole multiples of a page, however the memory is aligned.
+	s.exposeBytes = min(limits.FastRegisterPages-1, rw.MaxPages) * verbs.PageSize
+	s.exposeCredits = c.Transfers * rw.CeilDiv(c.MaxTransferSize, s.exposeBytes)
+	s.sendDepth = s.slots + s.transferCredits*rw.RequestsPerCredit + s.exposeCredits*requestsPerExposure
+	return s, s.fit(limits)
+}
+
+func between[T int | time.Duration](name string, value, low, high T) error {
+	if value < low || value > high {
+		return fmt.Errorf("%w: %s is %v, and must be from %v to %v", verbs.ErrInvalid, name, value, low, high)
+	}
+	return nil
+}
+
+func (s *settings) completionDepth() int { return s.sendDepth + s.slots }
+
+// fit checks the sizes against the device, and blames the setting that takes the larger share.
+func (s *settings) fit(limits verbs.Limits) error {
+	const pool = "Config.Transfers or Config.MaxTransferSize"
+	culprit := pool
+	if 2*s.slots > s.sendDepth {
+		culprit = "Config.Credits"
+	}
+	for _, need := range []struct {
+		what, setting string
+		verbs.LimitError
+	}{
+		{"send queue", culprit, verbs.LimitError{Limit: "Limits.QueueDepth", Requested: s.sendDepth, Max: limits.QueueDepth}},
+		{"completion queue", culprit, verbs.LimitError{Limit: "Limits.CQDepth", Requested: s.completionDepth(), Max: limits.CQDepth}},
+		{"registration pool", pool, verbs.LimitError{Limit: "Limits.Keys", Requested: s.transferCredits + s.exposeCredits + 1, Max: limits.Keys}},
+	} {
+		if need.Requested > need.Max {
+			return fmt.Errorf("the %s does not fit the device: %w; lower %s", need.what, &need.LimitError, need.setting)
+		}
+	}
+	return nil
+}

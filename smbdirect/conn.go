@@ -1,0 +1,158 @@
+package smbdirect
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/flow"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// linger is how long Close waits for the peer to take what has been sent.
+const linger = 10 * time.Second
+
+// Conn is an SMB Direct connection.
+type Conn struct {
+	q      *queues
+	link   *cm.Conn
+	agreed Negotiated
+
+	// life ends, with the reason, when the connection does. The driver then releases the queues
+	// and closes released.
+	life     context.Context
+	end      context.CancelCauseFunc
+	released chan struct{}
+	// closing is closed when Close is called.
+	closing   chan struct{}
+	closeOnce sync.Once
+	stream    stream
+
+	// mu guards the rest. It is held while posting, so that the order here is the queue's.
+	mu        sync.Mutex
+	credits   flow.Credits
+	keepalive flow.Keepalive
+	silence   *time.Timer
+	sender
+	receiver
+	// awaited holds a channel for each awaitedID in the send queue, oldest first.
+	awaited []chan struct{}
+	// exposed holds the keys that the peer may use.
+	exposed map[verbs.RKey]struct{}
+	stats   Stats
+}
+
+// Stats counts what a connection has done.
+type Stats struct {
+	// SentBytes and ReceivedBytes count the payload of messages.
+	SentBytes, ReceivedBytes uint64
+	// ReadBytes and WrittenBytes count our RDMA READs and WRITEs.
+	ReadBytes, WrittenBytes uint64
+	// RemoteInvalidations counts the keys of ours that the peer has invalidated.
+	RemoteInvalidations uint64
+	// RWCredits is the size of the pool for direct transfers, of which FreeRWCredits are not in use.
+	RWCredits, FreeRWCredits int
+}
+
+func newConn(q *queues, link *cm.Conn) *Conn {
+	c := &Conn{
+		q: q, link: link,
+		released:  make(chan struct{}),
+		closing:   make(chan struct{}),
+		stream:    newStream(),
+		keepalive: flow.Keepalive{Interval: q.KeepAlive},
+		sender:    newSender(q.slots),
+		receiver:  newReceiver(q.slots, q.MaxMessageSize),
+		exposed:   map[verbs.RKey]struct{}{},
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	return c
+}
+
+// Negotiated returns the connection's limits.
+func (c *Conn) Negotiated() Negotiated { return c.agreed }
+
+// Stats returns the counters. They stay readable after Close.
+func (c *Conn) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stats := c.stats
+	stats.RWCredits, stats.FreeRWCredits = c.q.transfers.Size(), c.q.transfers.Free()
+	return stats
+}
+
+// Done is closed when the connection has ended. Messages that arrived before can still be received.
+func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
+
+// Err is nil until Done is closed, and then says why: [cm.ErrDisconnected] if the peer left, and
+// [net.ErrClosed] itself if we did.
+func (c *Conn) Err() error { return context.Cause(c.life) }
+
+// Close waits up to 10 s for the peer's device to acknowledge the messages that Send and Write have
+// accepted, and fails if it has not. Then it ends the connection and every call in progress.
+func (c *Conn) Close() (err error) {
+	c.closeOnce.Do(func() {
+		close(c.closing)
+		timeout := time.AfterFunc(linger, func() { c.end(fmt.Errorf("the peer did not take them within %v", linger)) })
+		defer timeout.Stop()
+		c.mu.Lock()
+		c.endIfFlushed()
+		c.mu.Unlock()
+		<-c.released
+
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.owesData() {
+			err = fmt.Errorf("messages may not have arrived: %w", c.Err())
+		}
+	})
+	return err
+}
+
+func (c *Conn) endIfFlushed() {
+	if isClosed(c.closing) && !c.owesData() {
+		c.end(net.ErrClosed)
+	}
+}
+
+// usable returns why no new work may start, or nil.
+func (c *Conn) usable() error {
+	if isClosed(c.closing) {
+		return net.ErrClosed
+	}
+	return c.Err()
+}
+
+// await waits for ready. It also returns when the connection is no longer usable, or cancel closes.
+func (c *Conn) await(ready, cancel <-chan struct{}) error {
+	select {
+	case <-ready:
+		return nil
+	case <-cancel:
+		return errCancelled
+	case <-c.closing:
+		return net.ErrClosed
+	case <-c.life.Done():
+		return c.usable()
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// signal leaves a token in a channel of capacity one.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,31 @@
+// Package smbdirect is SMB Direct (MS-SMBD), the transport that carries SMB 3 over RDMA. It talks
+// to Linux's cifs.ko and ksmbd, over any device of package verbs, and knows nothing of SMB itself.
+//
+//	client                                            server
+//	Dial ───────── connect, negotiate ──────────────▶ Listener.Accept
+//	Conn.Expose
+//	Conn.Send ──── request, with descriptors ───────▶ Conn.Receive
+//	          ◀─── RDMA READ or WRITE ─────────────── Conn.ReadRemote, Conn.WriteRemote
+//	Conn.Receive ◀ response ───────────────────────── Conn.SendInvalidate
+//	Region.Close
+//
+// Messages arrive whole, once and in order, or the connection fails. Bulk data is better placed
+// directly: one side exposes a buffer and sends its [Descriptor] list, and the other reads or
+// writes it. A [Conn] is also a [net.Conn], a stream of the messages' bytes.
+//
+// # Flow control
+//
+// Each fragment costs a send credit, which the receiver grants. It stops granting while 1 MiB of
+// messages lie unread, so a reader that pauses holds up the sender, as on TCP. Unlike on TCP,
+// granting costs a credit too, so a side that keeps sending must let some more data in. Once twice
+// [Config.MaxMessageSize] has come in that way, its sends wait until it reads.
+//
+// # R/W credits
+//
+// A direct transfer needs registrations and room in the send queue. Both are counted in local R/W
+// credits: a transfer costs one for every 256 pages that it touches, or for every two descriptors
+// if that is more. The pool holds [Config.Transfers] transfers of [Config.MaxTransferSize], and
+// the queues are sized from it. Transfers wait their turn in order.
+//
+// Every method is safe for concurrent use. Nothing is authenticated or encrypted.
+package smbdirect

@@ -1,0 +1,31 @@
+package wire
+
+import (
+	"encoding/binary"
+	"math"
+	"math/bits"
+)
+
+const depthsSize = 8
+
+// Depths is the private data of a connection over iWARP, whose first MPA revision cannot negotiate
+// how many READs a side serves at once (IRD) and issues at once (ORD).
+type Depths struct{ IRD, ORD uint32 }
+
+// Parse reports whether b holds depths. They should be big-endian, but Linux's client sends them in
+// its own byte order; no true depth is large enough to be mistaken.
+func (d *Depths) Parse(b []byte) bool {
+	if len(b) != depthsSize {
+		return false
+	}
+	d.IRD, d.ORD = binary.BigEndian.Uint32(b), binary.BigEndian.Uint32(b[4:])
+	if max(d.IRD, d.ORD) > math.MaxUint16 {
+		d.IRD, d.ORD = bits.ReverseBytes32(d.IRD), bits.ReverseBytes32(d.ORD)
+	}
+	return max(d.IRD, d.ORD) <= math.MaxUint16
+}
+
+// Append appends the depths to b.
+func (d *Depths) Append(b []byte) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(b, d.IRD), d.ORD)
+}

@@ -1,0 +1,190 @@
+package smbdirect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/flow"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/wire"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Negotiated is what the two sides agreed on.
+type Negotiated struct {
+	// Credits is how many send credits the server granted at the start.
+	Credits int
+	// SendFragmentSize and ReceiveFragmentSize bound one SEND, with its header.
+	SendFragmentSize, ReceiveFragmentSize int
+	// MaxSendSize is the largest message that the peer reassembles, and MaxReceiveSize that we do.
+	MaxSendSize, MaxReceiveSize int
+	// MaxTransferSize bounds a direct transfer: our limit or, if it is lower, the server's.
+	MaxTransferSize int
+}
+
+// readDepth is how many READs may be in flight in each direction.
+const readDepth = 16
+
+// Dial connects to the SMB Direct server at remote, whose port is usually [Port]. ctx governs the
+// set-up only. The error begins with the step that failed: "dial" or "negotiate".
+func Dial(ctx context.Context, device verbs.Device, remote netip.AddrPort, config Config) (*Conn, error) {
+	s, err := config.settle(device.Info().Limits)
+	if err != nil {
+		return nil, err
+	}
+	return establish(ctx, device, s, (*Conn).request, func(qp verbs.QP) (*cm.Conn, error) {
+		params := linkParams(device)
+		if device.Info().Transport == verbs.IWARP {
+			params.PrivateData = depthsOf(params)
+		}
+		return cm.Dial(ctx, qp, remote, params)
+	})
+}
+
+func accept(ctx context.Context, device verbs.Device, s *settings, request *cm.Request) (*Conn, error) {
+	defer request.Reject(nil) //nolint:errcheck // It fails once the request has been accepted.
+	return establish(ctx, device, s, (*Conn).respond, func(qp verbs.QP) (*cm.Conn, error) {
+		params := linkParams(device)
+		if peer := new(wire.Depths); device.Info().Transport == verbs.IWARP && peer.Parse(request.PrivateData) {
+			params.InitiatorDepth = max(1, atMost(peer.IRD, params.InitiatorDepth))
+			params.PrivateData = depthsOf(params)
+		}
+		ctx, cancel := context.WithTimeout(ctx, s.NegotiateTimeout)
+		defer cancel()
+		return request.Accept(ctx, qp, params)
+	})
+}
+
+func linkParams(device verbs.Device) cm.Params {
+	depth := min(readDepth, device.Info().Limits.ReadDepth)
+	// Credits promise a receive for every send, so a missing one is an error.
+	return cm.Params{ResponderDepth: depth, InitiatorDepth: depth, RNRRetry: cm.None}
+}
+
+func depthsOf(params cm.Params) []byte {
+	return (&wire.Depths{IRD: uint32(params.ResponderDepth), ORD: uint32(params.InitiatorDepth)}).Append(nil)
+}
+
+// establish makes a connection in the two steps that differ between the sides.
+func establish(
+	ctx context.Context, device verbs.Device, s *settings,
+	negotiate func(*Conn, context.Context) error, connect func(verbs.QP) (*cm.Conn, error),
+) (*Conn, error) {
+	q, err := openQueues(device, s)
+	if err != nil {
+		return nil, err
+	}
+	link, err := connect(q.qp)
+	if err != nil {
+		q.close()
+		return nil, err
+	}
+	c := newConn(q, link)
+	ctx, cancel := context.WithTimeoutCause(ctx, s.NegotiateTimeout,
+		fmt.Errorf("the peer said nothing for %v: %w", s.NegotiateTimeout, context.DeadlineExceeded))
+	defer cancel()
+	if err := negotiate(c, ctx); err != nil {
+		c.release()
+		return nil, fmt.Errorf("negotiate with %v: %w", link.RemoteAddr(), err)
+	}
+	c.start()
+	return c, nil
+}
+
+// request is the client's part (MS-SMBD 3.1.5.7).
+func (c *Conn) request(ctx context.Context) error {
+	request := wire.Request{Offer: c.offer(c.q.FragmentSize, c.q.FragmentSize)}
+	if err := c.sendRaw(request.Append(nil)); err != nil {
+		return err
+	}
+	var response wire.Response
+	if err := c.receiveRaw(ctx, response.Parse); err != nil {
+		return err
+	}
+	if response.PreferredSendSize > request.MaxReceiveSize {
+		return violation(fmt.Errorf("PreferredSendSize %d is above our MaxReceiveSize of %d", response.PreferredSendSize, request.MaxReceiveSize))
+	}
+	c.agree(response.Offer, int(response.CreditsGranted), atMost(response.MaxReadWriteSize, c.q.MaxTransferSize))
+	c.credits = flow.NewCredits(c.q.Credits, int(response.CreditsRequested), c.agreed.Credits, 0)
+	return nil
+}
+
+// respond is the server's part (MS-SMBD 3.1.5.6).
+func (c *Conn) respond(ctx context.Context) error {
+	var request wire.Request
+	if err := c.receiveRaw(ctx, request.Parse); err != nil {
+		if errors.Is(err, wire.ErrVersion) && c.sendRaw(wire.AppendRefusal(nil)) == nil {
+			_, _ = c.nextCompletion(ctx) // The refusal should arrive before the disconnection.
+		}
+		return err
+	}
+	c.agree(request.Offer, min(c.q.Credits, int(request.CreditsRequested)), c.q.MaxTransferSize)
+	c.credits = flow.NewCredits(c.q.Credits, int(request.CreditsRequested), 0, c.agreed.Credits)
+	response := wire.Response{
+		Offer:            c.offer(c.agreed.SendFragmentSize, c.agreed.ReceiveFragmentSize),
+		CreditsGranted:   uint16(c.agreed.Credits),
+		MaxReadWriteSize: uint32(c.agreed.MaxTransferSize),
+	}
+	return c.sendRaw(response.Append(nil))
+}
+
+func (c *Conn) offer(sendSize, receiveSize int) wire.Offer {
+	return wire.Offer{
+		CreditsRequested:  c.creditsRequested(),
+		PreferredSendSize: uint32(sendSize),
+		MaxReceiveSize:    uint32(receiveSize),
+		MaxFragmentedSize: uint32(c.q.MaxMessageSize),
+	}
+}
+
+// creditsRequested is at least 2, since Linux's client never tops up a peer that asks for 1.
+func (c *Conn) creditsRequested() uint16 { return uint16(max(c.q.Credits, 2)) }
+
+func (c *Conn) agree(peer wire.Offer, credits, maxTransferSize int) {
+	c.agreed = Negotiated{
+		Credits:             credits,
+		SendFragmentSize:    atMost(peer.MaxReceiveSize, c.q.FragmentSize),
+		ReceiveFragmentSize: max(wire.MinReceiveSize, atMost(peer.PreferredSendSize, c.q.FragmentSize)),
+		MaxSendSize:         atMost(peer.MaxFragmentedSize, math.MaxInt32),
+		MaxReceiveSize:      c.q.MaxMessageSize,
+		MaxTransferSize:     maxTransferSize,
+	}
+}
+
+// sendRaw sends a message of the negotiation, which costs no credit.
+func (c *Conn) sendRaw(message []byte) error {
+	c.queueSend(copy(c.q.sendSlot(c.posted).Bytes, message))
+	return c.postSends()
+}
+
+// receiveRaw waits for the peer's message of the negotiation.
+func (c *Conn) receiveRaw(ctx context.Context, parse func([]byte) error) error {
+	for {
+		done, err := c.nextCompletion(ctx)
+		if err != nil {
+			return err
+		}
+		if done.ID&^numberMask == sendID {
+			c.sent(done.ID)
+			continue
+		}
+		if err := parse(c.consume(done)); err != nil {
+			return violation(err)
+		}
+		return c.postReceives()
+	}
+}
+
+func (c *Conn) nextCompletion(ctx context.Context) (*verbs.Completion, error) {
+	var done [1]verbs.Completion
+	if _, err := c.q.cq.Wait(ctx, done[:]); err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		return nil, err
+	}
+	return &done[0], c.explain(&done[0])
+}

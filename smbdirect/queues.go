@@ -1,0 +1,131 @@
+package smbdirect
+
+import (
+	"io"
+	"slices"
+	"unsafe"
+
+	"github.com/verbena-rdma/verbena/smbdirect/internal/rw"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// A work request's ID holds its kind and a number.
+const (
+	// receiveID's number is the slot.
+	receiveID verbs.WRID = iota << kindShift
+	// sendID's number counts the sends posted, this one included.
+	sendID
+	// awaitedID ends a batch that somebody waits for, and stepID is any other part of one.
+	awaitedID
+	stepID
+
+	kindShift             = 62
+	numberMask verbs.WRID = 1<<kindShift - 1
+)
+
+// queues is what a connection holds of its device. Its protection domain is its own, so no other
+// connection's peer can use its keys.
+type queues struct {
+	*settings
+	transport verbs.Transport
+	cq        verbs.CQ
+	qp        verbs.QP
+	// buffers holds the receive slots and then the send slots.
+	buffers verbs.Buffer
+	// Exposures last until the peer acts, so they have a pool of their own: on a shared one, two
+	// sides could each hold what the other's transfers need.
+	transfers, exposures *rw.Pool[*registration]
+
+	owned []io.Closer
+}
+
+// openQueues returns a queue pair in Init with all its receives posted.
+func openQueues(device verbs.Device, s *settings) (*queues, error) {
+	q := &queues{settings: s, transport: device.Info().Transport}
+	if err := q.open(device); err != nil {
+		q.close()
+		return nil, err
+	}
+	return q, nil
+}
+
+func (q *queues) open(device verbs.Device) error {
+	pd, err := device.AllocPD()
+	if err != nil {
+		return err
+	}
+	q.owned = append(q.owned, pd)
+	mr, err := pd.Register(make([]byte, 2*q.slots*q.FragmentSize), verbs.LocalWrite)
+	if err != nil {
+		return err
+	}
+	q.owned, q.buffers = append(q.owned, mr), mr.Buffer()
+	if q.transfers, err = q.newPool(pd, q.transferCredits, q.transferPages); err != nil {
+		return err
+	}
+	if q.exposures, err = q.newPool(pd, q.exposeCredits, q.exposeBytes/verbs.PageSize+1); err != nil {
+		return err
+	}
+	if q.cq, err = device.CreateCQ(q.completionDepth()); err != nil {
+		return err
+	}
+	q.owned = append(q.owned, q.cq)
+	if q.qp, err = pd.CreateQP(verbs.QPConfig{SendCQ: q.cq, RecvCQ: q.cq, SendDepth: q.sendDepth, RecvDepth: q.slots}); err != nil {
+		return err
+	}
+	q.owned = append(q.owned, q.qp)
+	err = q.qp.Modify(verbs.ToInit{})
+	for slot := 0; slot < q.slots && err == nil; slot++ {
+		_, err = q.qp.PostRecv(verbs.RecvWR{ID: receiveID | verbs.WRID(slot), Buffers: []verbs.Buffer{q.slot(slot)}})
+	}
+	return err
+}
+
+func (q *queues) newPool(pd verbs.PD, credits, pages int) (*rw.Pool[*registration], error) {
+	all := make([]*registration, credits)
+	for i := range all {
+		mr, err := pd.AllocFastMR(pages)
+		if err != nil {
+			return nil, err
+		}
+		q.owned = append(q.owned, mr)
+		all[i] = &registration{mr: mr, key: mr.Key()}
+	}
+	return rw.NewPool(all), nil
+}
+
+// close releases everything. The device touches no memory of the connection's afterwards.
+func (q *queues) close() {
+	for _, object := range slices.Backward(q.owned) {
+		_ = object.Close() // In this order, it fails only if the device is closed.
+	}
+}
+
+func (q *queues) slot(n int) verbs.Buffer { return q.buffers.Slice(n*q.FragmentSize, q.FragmentSize) }
+
+// sendSlot returns the buffer of the send that follows the first n.
+func (q *queues) sendSlot(n uint64) verbs.Buffer { return q.slot(q.slots + int(n%uint64(q.slots))) }
+
+// registration is an R/W credit's fast region, and the key under which it was last mapped.
+type registration struct {
+	mr  verbs.FastMR
+	key verbs.RKey
+}
+
+// register returns the request that maps b under a new key.
+func (r *registration) register(b []byte, access verbs.Access) verbs.SendWR {
+	r.key = r.key.Next()
+	return verbs.SendWR{ID: stepID, Op: verbs.OpFastRegister, Registration: &verbs.Registration{
+		MR: r.mr, Key: r.key, Bytes: b, Addr: addressOf(b), Access: access,
+	}}
+}
+
+func (r *registration) invalidate() verbs.SendWR {
+	return verbs.SendWR{ID: stepID, Op: verbs.OpLocalInvalidate, Invalidate: r.key}
+}
+
+// addressOf returns the address under which b is registered. It keeps b's offset in its page, as
+// hardware requires, and tells the peer nothing else about our memory.
+func addressOf(b []byte) verbs.Address {
+	return verbs.PageSize + verbs.Address(uintptr(unsafe.Pointer(unsafe.SliceData(b)))%verbs.PageSize)
+}

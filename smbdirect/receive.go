@@ -1,0 +1,143 @@
+package smbdirect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/flow"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/wire"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	// unreadTarget is how much may lie unread before the peer's credits are left to run out.
+	unreadTarget = 1 << 20
+	// messageOverhead is charged for each unread message, so that tiny ones are bounded too.
+	messageOverhead = 64
+)
+
+// receiver is the receiving half of a connection. Fragments are copied out at once and their slots
+// posted again, so a message may be larger than all slots together; credits alone hold the peer back.
+type receiver struct {
+	reassembler flow.Reassembler
+	inbox       [][]byte
+	unread      int
+	// arrived holds a token while the inbox may hold a message.
+	arrived chan struct{}
+
+	receives       []verbs.RecvWR
+	receiveBuffers []verbs.Buffer
+}
+
+func newReceiver(slots, maxMessageSize int) receiver {
+	return receiver{
+		reassembler:    flow.Reassembler{Limit: maxMessageSize},
+		arrived:        make(chan struct{}, 1),
+		receiveBuffers: make([]verbs.Buffer, slots),
+	}
+}
+
+// Receive waits for a message, which is the caller's to keep. After the last message of a peer that
+// has left it returns [io.EOF], or [io.ErrUnexpectedEOF] if that one was cut short.
+func (c *Conn) Receive(ctx context.Context) ([]byte, error) {
+	message, err := c.receive(ctx.Done())
+	return message, ifCancelled(err, ctx.Err())
+}
+
+func (c *Conn) receive(cancel <-chan struct{}) ([]byte, error) {
+	for !isClosed(cancel) {
+		if message, err := c.takeMessage(); message != nil || err != nil {
+			return message, err
+		}
+		_ = c.await(c.arrived, cancel) // The next round finds out what happened.
+	}
+	signal(c.arrived) // We may have taken the token that another caller needs.
+	return nil, errCancelled
+}
+
+// takeMessage returns the oldest message, or why there will be none, or neither.
+func (c *Conn) takeMessage() ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch err := c.Err(); {
+	case isClosed(c.closing):
+		return nil, net.ErrClosed
+	case len(c.inbox) > 0:
+	case !errors.Is(err, cm.ErrDisconnected):
+		return nil, err
+	case c.reassembler.Partial():
+		return nil, fmt.Errorf("the peer left in the middle of a message: %w", io.ErrUnexpectedEOF)
+	default:
+		return nil, io.EOF
+	}
+	message, before := c.inbox[0], c.room()
+	c.inbox[0], c.inbox = nil, c.inbox[1:]
+	c.unread -= len(message) + messageOverhead
+	if len(c.inbox) > 0 {
+		signal(c.arrived)
+	}
+	if c.room() != before {
+		c.pump(flow.Data)
+	}
+	return message, nil
+}
+
+func (c *Conn) room() flow.Room {
+	switch excess := c.unread - unreadTarget; {
+	case excess < 0:
+		return flow.Plenty
+	case excess/2 < c.q.MaxMessageSize:
+		return flow.Tight
+	default:
+		return flow.Full
+	}
+}
+
+// received handles a data transfer message (MS-SMBD 3.1.5.8).
+func (c *Conn) received(done *verbs.Completion) error {
+	var transfer wire.Transfer
+	if err := transfer.Parse(c.consume(done)); err != nil {
+		return err
+	}
+	if err := c.credits.Received(int(transfer.CreditsRequested), int(transfer.CreditsGranted)); err != nil {
+		return err
+	}
+	if done.Flags&verbs.HasInvalidated != 0 {
+		delete(c.exposed, done.Invalidated)
+		c.stats.RemoteInvalidations++
+	}
+	// Linux's client repeats the request in its answer, so ours must not.
+	c.probeDue, c.answerDue = false, c.answerDue || transfer.ResponseRequested
+	c.stats.ReceivedBytes += uint64(len(transfer.Payload))
+	message, err := c.reassembler.Add(transfer.Payload, transfer.Remaining)
+	if message != nil {
+		c.inbox = append(c.inbox, message)
+		c.unread += len(message) + messageOverhead
+		signal(c.arrived)
+	}
+	return err
+}
+
+// consume returns the bytes of a completed receive, which are valid until postReceives.
+func (c *Conn) consume(done *verbs.Completion) []byte {
+	slot := int(done.ID & numberMask)
+	c.receiveBuffers[slot] = c.q.slot(slot)
+	c.receives = append(c.receives, verbs.RecvWR{ID: done.ID, Buffers: c.receiveBuffers[slot : slot+1]})
+	if done.Op != verbs.OpRecv {
+		return nil // A WRITE with immediate data uses up a receive, and puts nothing in it.
+	}
+	return c.receiveBuffers[slot].Bytes[:done.Length]
+}
+
+func (c *Conn) postReceives() error {
+	if len(c.receives) == 0 {
+		return nil
+	}
+	_, err := c.q.qp.PostRecv(c.receives...)
+	c.receives = c.receives[:0]
+	return err
+}

@@ -1,0 +1,196 @@
+package smbdirect
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/verbena-rdma/verbena/smbdirect/internal/flow"
+	"github.com/verbena-rdma/verbena/smbdirect/internal/wire"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+const (
+	// patience is how long a fragment leaves the last credit alone. A peer need not grant any more
+	// until that one is spent.
+	patience = time.Second
+	// signalEvery frees the slots of a long run of fragments while the rest is still in flight.
+	signalEvery = 32
+)
+
+// sender is the sending half of a connection.
+type sender struct {
+	// turn holds a token while no message is going out, since fragments must not interleave.
+	turn chan struct{}
+	out  *outgoing
+	// posted and completed count sends. lastData is what posted was after the latest message's end.
+	posted, completed, lastData uint64
+	// probeDue and answerDue ask for a message, if only an empty one.
+	probeDue, answerDue bool
+	patience            *time.Timer
+
+	sends       []verbs.SendWR
+	sendBuffers []verbs.Buffer
+}
+
+// outgoing is a message that is not yet wholly in the send queue.
+type outgoing struct {
+	rest       []byte
+	invalidate *verbs.RKey
+	// begun is set with the first fragment, after which the message cannot be taken back.
+	begun bool
+	// adopted means that Send has returned, and rest is the connection's own copy.
+	adopted bool
+	queued  chan struct{}
+}
+
+func newSender(slots int) sender {
+	s := sender{turn: make(chan struct{}, 1), sends: make([]verbs.SendWR, 0, slots), sendBuffers: make([]verbs.Buffer, slots)}
+	s.turn <- struct{}{}
+	return s
+}
+
+// Send sends a message of 1 to [Negotiated.MaxSendSize] bytes. As on TCP, success means that the
+// connection has a copy, not that the peer has. If ctx ends first, either none of the message is
+// sent and Send fails, or all of it will be and Send succeeds.
+func (c *Conn) Send(ctx context.Context, message []byte) error {
+	err := c.send(ctx.Done(), message, nil)
+	return ifCancelled(err, ctx.Err())
+}
+
+// SendInvalidate is like Send, and also revokes one of the peer's descriptors by its token.
+func (c *Conn) SendInvalidate(ctx context.Context, message []byte, token verbs.RKey) error {
+	err := c.send(ctx.Done(), message, &token)
+	return ifCancelled(err, ctx.Err())
+}
+
+func (c *Conn) send(cancel <-chan struct{}, message []byte, invalidate *verbs.RKey) error {
+	switch {
+	case len(message) == 0:
+		return fmt.Errorf("%w: SMB Direct cannot carry an empty message", verbs.ErrInvalid)
+	case len(message) > c.agreed.MaxSendSize:
+		return fmt.Errorf("a message of %d bytes is %w: the peer reassembles %d at most", len(message), ErrTooLarge, c.agreed.MaxSendSize)
+	case isClosed(cancel):
+		return errCancelled
+	}
+	if err := c.await(c.turn, cancel); err != nil {
+		return err
+	}
+	out := &outgoing{rest: message, invalidate: invalidate, queued: make(chan struct{})}
+	c.mu.Lock()
+	if err := c.usable(); err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	c.out = out
+	c.pump(flow.Data)
+	c.mu.Unlock()
+	if err := c.await(out.queued, cancel); err != nil {
+		return c.interrupt(out, err)
+	}
+	return nil
+}
+
+// interrupt settles the fate of a message whose sender has stopped waiting.
+func (c *Conn) interrupt(out *outgoing, why error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch err := c.usable(); {
+	case isClosed(out.queued):
+		return nil
+	case err != nil:
+		c.out = nil
+		return err
+	case out.begun:
+		out.rest, out.adopted = bytes.Clone(out.rest), true
+		return nil
+	}
+	c.out = nil
+	signal(c.turn)
+	return why
+}
+
+// owesData reports whether a message that was accepted is not yet acknowledged.
+func (c *Conn) owesData() bool { return c.completed < c.lastData || c.out != nil && c.out.adopted }
+
+// pump sends whatever is due, as far as credits and slots go. A fragment has the purpose given.
+func (c *Conn) pump(fragment flow.Purpose) {
+	if c.life.Err() != nil {
+		return
+	}
+	var finished *outgoing
+	for c.posted-c.completed < uint64(c.q.slots) {
+		purpose := flow.Grant
+		if c.probeDue || c.answerDue {
+			purpose = flow.Urgent
+		} else if c.out != nil {
+			purpose = fragment
+		}
+		grant, ok := c.credits.Spend(purpose, c.room())
+		if !ok {
+			break
+		}
+		c.queueTransfer(grant)
+		if c.out != nil && len(c.out.rest) == 0 {
+			finished, c.out, c.lastData = c.out, nil, c.posted
+		}
+	}
+	if err := c.postSends(); err != nil {
+		c.end(err)
+	} else if finished != nil {
+		close(finished.queued)
+		signal(c.turn)
+	}
+	if ours, _ := c.credits.Held(); ours == 1 && c.out != nil && c.room() != flow.Full {
+		c.patience.Reset(patience)
+	}
+}
+
+func (c *Conn) losePatience() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pump(flow.Urgent)
+}
+
+// queueTransfer builds the next message, with a fragment if there is one to send.
+func (c *Conn) queueTransfer(grant int) {
+	transfer := wire.Transfer{CreditsRequested: c.creditsRequested(), CreditsGranted: uint16(grant), ResponseRequested: c.probeDue}
+	c.probeDue, c.answerDue = false, false
+	out := c.out
+	if out != nil {
+		n := min(len(out.rest), c.agreed.SendFragmentSize-wire.PayloadOffset)
+		transfer.Payload, out.rest, out.begun = out.rest[:n], out.rest[n:], true
+		transfer.Remaining = uint32(len(out.rest))
+		c.stats.SentBytes += uint64(n)
+	}
+	request := c.queueSend(len(transfer.Append(c.q.sendSlot(c.posted).Bytes[:0])))
+	if out != nil && len(out.rest) == 0 && out.invalidate != nil {
+		request.Op, request.Invalidate = verbs.OpSendInvalidate, *out.invalidate
+	}
+}
+
+// queueSend adds the first length bytes of the next slot to the batch.
+func (c *Conn) queueSend(length int) *verbs.SendWR {
+	i := len(c.sends)
+	c.sendBuffers[i] = c.q.sendSlot(c.posted).Slice(0, length)
+	c.posted++
+	c.sends = append(c.sends, verbs.SendWR{ID: sendID | verbs.WRID(c.posted), Buffers: c.sendBuffers[i : i+1]})
+	if len(c.sends)%signalEvery == 0 {
+		c.sends[i].Flags = verbs.Signaled
+	}
+	return &c.sends[i]
+}
+
+func (c *Conn) postSends() error {
+	if len(c.sends) == 0 {
+		return nil
+	}
+	c.sends[len(c.sends)-1].Flags = verbs.Signaled
+	_, err := c.q.qp.PostSend(c.sends...)
+	c.sends = c.sends[:0]
+	return err
+}
+
+// sent frees the slots up to that of a completed send.
+func (c *Conn) sent(id verbs.WRID) { c.completed = uint64(id & numberMask) }

@@ -1,0 +1,132 @@
+package smbdirect
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+)
+
+var _ net.Conn = (*Conn)(nil)
+
+// stream is what makes a connection a net.Conn.
+type stream struct {
+	readDeadline, writeDeadline *deadline
+
+	// readMu guards rest, the part of a message that Read has not yet returned.
+	readMu sync.Mutex
+	rest   []byte
+	// writeMu keeps the messages of one Write together.
+	writeMu sync.Mutex
+}
+
+func newStream() stream { return stream{readDeadline: newDeadline(), writeDeadline: newDeadline()} }
+
+// Read reads the bytes of the messages received, and never those of two at once. Use either it or
+// [Conn.Receive].
+func (c *Conn) Read(p []byte) (n int, err error) {
+	s := &c.stream
+	s.readMu.Lock()
+	defer s.readMu.Unlock()
+	switch expired := s.readDeadline.expired(); {
+	case isClosed(c.closing):
+		return 0, net.ErrClosed
+	case isClosed(expired):
+		return 0, os.ErrDeadlineExceeded
+	case len(s.rest) == 0 && len(p) > 0:
+		s.rest, err = c.receive(expired)
+	}
+	n = copy(p, s.rest)
+	s.rest = s.rest[n:]
+	return n, ifCancelled(err, os.ErrDeadlineExceeded)
+}
+
+// Write sends p as one message, or as several if it is longer than [Negotiated.MaxSendSize].
+func (c *Conn) Write(p []byte) (n int, err error) {
+	s := &c.stream
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	for n < len(p) {
+		size := min(len(p)-n, c.agreed.MaxSendSize)
+		if err := c.send(s.writeDeadline.expired(), p[n:n+size], nil); err != nil {
+			return n, ifCancelled(err, os.ErrDeadlineExceeded)
+		}
+		n += size
+	}
+	return n, nil
+}
+
+// SetDeadline sets the deadlines of Read and Write.
+func (c *Conn) SetDeadline(t time.Time) error {
+	c.stream.readDeadline.set(t)
+	return c.SetWriteDeadline(t)
+}
+
+// SetReadDeadline sets the deadline of Read.
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	c.stream.readDeadline.set(t)
+	return nil
+}
+
+// SetWriteDeadline sets the deadline of Write.
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	c.stream.writeDeadline.set(t)
+	return nil
+}
+
+// Addr is the address of one end of a connection.
+type Addr struct{ netip.AddrPort }
+
+// Network returns "smbdirect".
+func (Addr) Network() string { return "smbdirect" }
+
+// LocalAddr returns our [Addr].
+func (c *Conn) LocalAddr() net.Addr { return Addr{c.link.LocalAddr()} }
+
+// RemoteAddr returns the peer's [Addr].
+func (c *Conn) RemoteAddr() net.Addr { return Addr{c.link.RemoteAddr()} }
+
+// deadline is a time that can be moved while calls wait for it.
+type deadline struct {
+	mu     sync.Mutex
+	passed chan struct{}
+	// timer is the one whose firing counts.
+	timer *time.Timer
+}
+
+func newDeadline() *deadline { return &deadline{passed: make(chan struct{})} }
+
+// expired returns a channel that is closed when the deadline passes, wherever it is moved before.
+func (d *deadline) expired() <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.passed
+}
+
+func (d *deadline) set(t time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.timer != nil {
+		d.timer.Stop()
+		d.timer = nil
+	}
+	if isClosed(d.passed) {
+		d.passed = make(chan struct{})
+	}
+	switch wait := time.Until(t); {
+	case t.IsZero():
+	case wait <= 0:
+		close(d.passed)
+	default:
+		var timer *time.Timer
+		timer = time.AfterFunc(wait, func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			if d.timer == timer {
+				close(d.passed)
+			}
+		})
+		d.timer = timer
+	}
+}

@@ -1,0 +1,111 @@
+package smbdirect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/smbdirect/internal/rw"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// ReadRemote fills dst by RDMA READ from the start of the peer's buffers.
+//
+// It waits its turn for R/W credits, and ctx can cancel that wait. Work that has been posted cannot
+// be recalled, so from then on it waits until the work is done or the connection has ended. The
+// device never touches dst after it returns. A descriptor that the peer's device rejects ends the
+// connection.
+func (c *Conn) ReadRemote(ctx context.Context, dst []byte, from []Descriptor) error {
+	access := verbs.LocalWrite
+	if c.q.transport == verbs.IWARP {
+		access |= verbs.RemoteWrite // There, the answer to a READ is addressed like a WRITE.
+	}
+	return c.transfer(ctx, direction{verbs.OpRead, access, &c.stats.ReadBytes}, dst, from)
+}
+
+// WriteRemote is like ReadRemote, and copies src by RDMA WRITE. The data is in place before any
+// message that is sent after it returns.
+func (c *Conn) WriteRemote(ctx context.Context, src []byte, to []Descriptor) error {
+	return c.transfer(ctx, direction{verbs.OpWrite, 0, &c.stats.WrittenBytes}, src, to)
+}
+
+// direction is what differs between a READ and a WRITE.
+type direction struct {
+	op      verbs.Opcode
+	access  verbs.Access
+	counter *uint64
+}
+
+func (c *Conn) transfer(ctx context.Context, d direction, local []byte, remote []Descriptor) error {
+	if err := c.checkTransferSize(len(local)); err != nil {
+		return err
+	}
+	spans, err := spansOf(remote, len(local))
+	if err != nil {
+		return err
+	}
+	// Many small descriptors can cost more than the whole pool, so they go in rounds.
+	for round := range slices.Chunk(rw.Plan(addressOf(local), spans, c.q.transferPages), c.q.transfers.Size()) {
+		if err := c.move(ctx, d, local, round); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	*d.counter += uint64(len(local))
+	return nil
+}
+
+func (c *Conn) checkTransferSize(size int) error {
+	if size > c.agreed.MaxTransferSize {
+		return fmt.Errorf("a direct transfer of %d bytes is %w: the limit is %d", size, ErrTooLarge, c.agreed.MaxTransferSize)
+	}
+	return nil
+}
+
+func (c *Conn) move(ctx context.Context, d direction, local []byte, pieces []rw.Piece) error {
+	credits, err := c.take(ctx, c.q.transfers, len(pieces))
+	if err != nil {
+		return err
+	}
+	defer c.q.transfers.Return(credits)
+
+	requests := make([]verbs.SendWR, 0, len(pieces)*rw.RequestsPerCredit)
+	for i, piece := range pieces {
+		requests = append(requests, credits[i].register(local[piece.Offset:][:piece.Length], d.access))
+	}
+	for i, piece := range pieces {
+		buffer, offset := requests[i].Registration.Buffer(), 0
+		for _, move := range piece.Moves {
+			if move.Length > 0 {
+				requests = append(requests, verbs.SendWR{
+					ID: stepID, Op: d.op, Remote: move.Remote, Buffers: []verbs.Buffer{buffer.Slice(offset, move.Length)},
+				})
+				offset += move.Length
+			}
+		}
+	}
+	// An invalidation must wait for what comes before it, so they all go last.
+	for _, credit := range credits {
+		invalidate := credit.invalidate()
+		invalidate.Flags = verbs.Fence
+		requests = append(requests, invalidate)
+	}
+	return c.run(requests)
+}
+
+// take waits for n credits of pool, until ctx or the connection ends.
+func (c *Conn) take(ctx context.Context, pool *rw.Pool[*registration], n int) ([]*registration, error) {
+	if err := c.usable(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+	credits, err := pool.Take(ctx, n)
+	if err != nil {
+		return nil, cmp.Or(c.usable(), err)
+	}
+	return credits, nil
+}
