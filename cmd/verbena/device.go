@@ -123,8 +123,11 @@ func (d *device) closeCapture() error {
 }
 
 // logger returns the logger for standard error: warnings, and with --verbose everything.
-func (f *deviceFlags) logger() *slog.Logger {
-	options := &tint.Options{Level: slog.LevelWarn, TimeFormat: "15:04:05.000", NoColor: !isTerminal(os.Stderr)}
+func (f *deviceFlags) logger() *slog.Logger { return f.loggerFrom(slog.LevelWarn) }
+
+// loggerFrom is like logger, for a command that has more to tell than warnings.
+func (f *deviceFlags) loggerFrom(level slog.Level) *slog.Logger {
+	options := &tint.Options{Level: level, TimeFormat: "15:04:05.000", NoColor: !isTerminal(os.Stderr)}
 	if f.verbose {
 		options.Level = slog.LevelDebug
 	}

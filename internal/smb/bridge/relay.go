@@ -1,0 +1,112 @@
+package bridge
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/smbdirect"
+)
+
+// grace is how long the messages of a side that has left may take to reach the other.
+const grace = 5 * time.Second
+
+// translator is what differs between the bridges. Each of the first two methods is called by one
+// goroutine, for the messages of one direction in order.
+type translator interface {
+	// toTCP turns a message that came by SMB Direct into a frame.
+	toTCP(ctx context.Context, message []byte) (frame, error)
+	// toDirect sends on a message that came by TCP, and recycles it.
+	toDirect(ctx context.Context, message []byte) error
+	placed() *placedBytes
+}
+
+// relay joins a client to its server. Each direction has a stage for TCP and one for RDMA, so that
+// the two overlap, and no queue between them: it holds two messages at most.
+type relay struct {
+	tcp        net.Conn
+	direct     *smbdirect.Conn
+	translator translator
+}
+
+// run relays until a side leaves or something fails, closes both sides, and returns the reason.
+func (r *relay) run(ctx context.Context) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	var stages sync.WaitGroup
+	left := make(chan struct{}, 2)
+	input := bufio.NewReader(r.tcp)
+	forward(ctx, &stages, end, left,
+		func() ([]byte, error) { return readFrame(input) },
+		func(message []byte) error { return r.translator.toDirect(ctx, message) })
+	forward(ctx, &stages, end, left,
+		func() (frame, error) { return r.receive(ctx) },
+		func(f frame) error { return f.writeTo(r.tcp) })
+
+	select {
+	case <-left:
+	case <-r.direct.Done():
+	case <-ctx.Done():
+	}
+	timeout := time.AfterFunc(grace, func() { end(errors.New("one side has left, and the other takes no more")) })
+	defer timeout.Stop()
+	<-ctx.Done()
+	r.tcp.Close()
+	r.direct.Close()
+	stages.Wait()
+	return context.Cause(ctx)
+}
+
+func (r *relay) receive(ctx context.Context) (frame, error) {
+	message, err := r.direct.Receive(ctx)
+	if err != nil {
+		return frame{}, err
+	}
+	return r.translator.toTCP(ctx, message)
+}
+
+// forward starts the two stages of a direction. When the first fails it tells left, and the second
+// finishes the message before that one and then calls end.
+func forward[Message any](
+	ctx context.Context, stages *sync.WaitGroup, end func(error), left chan<- struct{},
+	take func() (Message, error), deliver func(Message) error,
+) {
+	messages := make(chan Message)
+	var failure error
+	stages.Go(func() {
+		defer func() { left <- struct{}{} }()
+		defer close(messages)
+		for {
+			var message Message
+			if message, failure = take(); failure != nil {
+				return
+			}
+			select {
+			case messages <- message:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	stages.Go(func() {
+		for message := range messages {
+			if err := deliver(message); err != nil {
+				end(err)
+				return
+			}
+		}
+		end(failure)
+	})
+}
+
+// withCure adds what to change to an error that is [smbdirect.ErrTooLarge].
+func withCure(err error, cure string) error {
+	if errors.Is(err, smbdirect.ErrTooLarge) {
+		return fmt.Errorf("%w; %s", err, cure)
+	}
+	return err
+}
