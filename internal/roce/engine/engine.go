@@ -94,7 +94,7 @@ func (e *engine) Transmit(now clock.Instant) bool {
 func (e *engine) takeTurn(now clock.Instant, p *peer) {
 	s := p.waiting.pop()
 	if s.waiting = false; !s.stopped {
-		s.rc.Requester.Transmit(now, e.out.aim(s))
+		s.rc.TransmitRequests(now, e.out.aim(s))
 		e.review(s)
 	}
 	e.reviewPeer(p)
@@ -102,7 +102,7 @@ func (e *engine) takeTurn(now clock.Instant, p *peer) {
 
 // review puts a service on the lists that it belongs on, after anything has happened to it.
 func (e *engine) review(s *service) {
-	wantsWindow := s.rc != nil && s.rc.Requester.Poll()
+	wantsWindow := s.rc != nil && s.rc.Poll()
 	if s.qp.Failed() {
 		s.endpoint.stop()
 	}
@@ -122,8 +122,8 @@ func (e *engine) review(s *service) {
 		s.peer.waiting.push(s)
 	}
 	e.reviewPeer(s.peer)
-	e.timers.advance(s, s.rc.Requester.Deadline())
-	e.setInFlight(s, s.rc.Requester.InFlight())
+	e.timers.advance(s, s.rc.Deadline())
+	e.setInFlight(s, s.rc.InFlight())
 }
 
 func (e *engine) reviewPeer(p *peer) {
@@ -145,8 +145,8 @@ func (e *engine) setInFlight(s *service, inFlight bool) {
 // fireTimers handles the timers that are due, and reports whether any was.
 func (e *engine) fireTimers(now clock.Instant) (fired bool) {
 	for s := e.timers.due(now); s != nil; s = e.timers.due(now) {
-		if s.rc.Requester.Deadline().Due(now) {
-			s.rc.Requester.HandleTimeout(now, e.out.aim(s))
+		if s.rc.Deadline().Due(now) {
+			s.rc.HandleTimeout(now, e.out.aim(s))
 			fired = true
 		}
 		e.review(s)

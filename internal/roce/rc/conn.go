@@ -26,7 +26,8 @@ import (
 
 // Conn is both halves of a connection.
 type Conn struct {
-	Requester Requester
+	requester requester
+	piggyback piggyback
 	responder responder
 	// responded is true if the last packet was a response, so that unsettled stores are the
 	// requester's.
@@ -36,7 +37,7 @@ type Conn struct {
 // New returns the connection of a queue pair that has reached RTR.
 func New(qp *work.QP, window *congestion.Window) *Conn {
 	return &Conn{
-		Requester: Requester{qp: qp, window: window},
+		requester: requester{qp: qp, window: window},
 		responder: responder{qp: qp, expected: qp.Attr.RecvPSN, lastPlaced: qp.Attr.RecvPSN.Add(-1)},
 	}
 }
@@ -51,30 +52,60 @@ func (c *Conn) HandlePacket(now clock.Instant, p *wire.Packet) {
 	switch {
 	case c.responder.qp.Failed():
 	case c.responded:
-		c.Requester.handleResponse(now, p)
+		c.requester.handleResponse(now, p)
 	default:
+		alone := !c.responder.pending()
 		c.responder.handleRequest(p)
+		c.piggyback.received(now, alone && p.Opcode.Is(wire.First) && c.responder.owesOnlyACK())
 	}
 }
 
 // Settle finishes storing the payloads handed in so far.
 func (c *Conn) Settle() {
 	if c.responded {
-		c.Requester.settle()
+		c.requester.settle()
 	} else {
 		c.responder.settle()
 	}
 }
 
 // Pending reports whether there are responses to transmit. They take no room in the window.
-func (c *Conn) Pending() bool { return c.responder.pending() }
+func (c *Conn) Pending() bool {
+	return c.responder.pending() && (!c.piggyback.holding() || !c.responder.owesOnlyACK())
+}
 
 // Transmit sends a burst of responses.
 func (c *Conn) Transmit(out message.Output) { c.responder.transmit(out) }
+
+// Poll carries out and completes the requests that need no packet, and reports whether there are
+// requests to transmit once the window opens.
+func (c *Conn) Poll() bool { return c.requester.poll() }
+
+// TransmitRequests sends a burst of requests, as far as the window has room, and at least one packet.
+func (c *Conn) TransmitRequests(now clock.Instant, out message.Output) {
+	c.requester.transmit(now, out)
+	if c.piggyback.replied(now) && c.responder.owesOnlyACK() {
+		c.responder.acknowledge(out)
+	}
+}
+
+// InFlight reports whether any request is unacknowledged.
+func (c *Conn) InFlight() bool { return c.requester.inFlight() }
+
+// Deadline returns when HandleTimeout is due.
+func (c *Conn) Deadline() clock.Instant {
+	return clock.Earliest(c.requester.deadline(), c.piggyback.holdUntil)
+}
+
+// HandleTimeout acts on the timers that are due. What it sends does not wait for the window.
+func (c *Conn) HandleTimeout(now clock.Instant, out message.Output) {
+	c.piggyback.handleTimeout(now)
+	c.requester.handleTimeout(now, out)
+}
 
 // Stop ends the connection. It sends the acknowledgement that is still owed, since the messages
 // have been delivered, and gives the requester's share of the window back.
 func (c *Conn) Stop(out message.Output) {
 	c.responder.acknowledge(out)
-	c.Requester.uncharge(c.Requester.charged)
+	c.requester.uncharge(c.requester.charged)
 }

@@ -188,18 +188,18 @@ func (p *pair) runUntil(end clock.Instant) {
 // step does all that is due, as the engine would, and returns the next deadline.
 func (s *side) step() clock.Instant {
 	s.deliver()
-	now, requester := s.pair.now, &s.conn.Requester
-	if !s.qp.Failed() && requester.Deadline().Due(now) {
-		requester.HandleTimeout(now, s)
+	now := s.pair.now
+	if !s.qp.Failed() && s.conn.Deadline().Due(now) {
+		s.conn.HandleTimeout(now, s)
 	}
 	for !s.qp.Failed() && s.conn.Pending() {
 		s.conn.Transmit(s)
 	}
-	for requester.Poll() && s.window.Open() {
-		requester.Transmit(now, s)
+	for s.conn.Poll() && s.window.Open() {
+		s.conn.TransmitRequests(now, s)
 	}
 	if !s.qp.Failed() {
-		return requester.Deadline()
+		return s.conn.Deadline()
 	}
 	if !s.stopped {
 		s.stopped = true

@@ -37,13 +37,11 @@ type recovery struct {
 	timedAt  clock.Instant
 }
 
-// Deadline returns when HandleTimeout is due.
-func (r *Requester) Deadline() clock.Instant {
+func (r *requester) deadline() clock.Instant {
 	return clock.Earliest(r.resumeAt, clock.Earliest(r.timeoutAt, r.probeAt))
 }
 
-// HandleTimeout acts on the timer that is due. What it sends does not wait for the window.
-func (r *Requester) HandleTimeout(now clock.Instant, out message.Output) {
+func (r *requester) handleTimeout(now clock.Instant, out message.Output) {
 	switch {
 	case r.resumeAt.Due(now):
 		r.resumeAt = clock.Never
@@ -55,7 +53,7 @@ func (r *Requester) HandleTimeout(now clock.Instant, out message.Output) {
 }
 
 // sent records that packets up to last are going out.
-func (r *Requester) sent(now clock.Instant, last verbs.PSN) {
+func (r *requester) sent(now clock.Instant, last verbs.PSN) {
 	if r.flight == 0 {
 		r.await(now)
 	}
@@ -65,7 +63,7 @@ func (r *Requester) sent(now clock.Instant, last verbs.PSN) {
 }
 
 // await starts a wait for a response.
-func (r *Requester) await(now clock.Instant) {
+func (r *requester) await(now clock.Instant) {
 	r.waitingSince, r.timeoutAt, r.probeAt = now, clock.Never, clock.Never
 	if timeout := r.qp.Attr.Timeout.Duration(); timeout > 0 {
 		r.timeoutAt = now.Add(timeout)
@@ -77,7 +75,7 @@ func (r *Requester) await(now clock.Instant) {
 }
 
 // progressed records that count more packets are acknowledged.
-func (r *Requester) progressed(now clock.Instant, count int) {
+func (r *requester) progressed(now clock.Instant, count int) {
 	if r.timedAt != clock.Never && r.timedPSN.Before(r.unacked) {
 		r.window.Measured(now.Sub(r.timedAt))
 		r.timedAt = clock.Never
@@ -87,20 +85,20 @@ func (r *Requester) progressed(now clock.Instant, count int) {
 		r.window.Lost(now)
 	}
 	r.recovery = recovery{timedPSN: r.timedPSN, timedAt: r.timedAt}
-	if r.InFlight() {
+	if r.inFlight() {
 		r.await(now)
 	}
 }
 
 // goBack makes every unacknowledged packet due again.
-func (r *Requester) goBack() {
+func (r *requester) goBack() {
 	r.uncharge(r.charged)
 	r.next, r.cursor, r.flight = r.unacked, r.qp.SQ.Head(), 0
 	r.recovering, r.timedAt, r.probeAt = true, clock.Never, clock.Never
 }
 
 // lost goes back after a report of loss, and reports whether that was news.
-func (r *Requester) lost(now clock.Instant) bool {
+func (r *requester) lost(now clock.Instant) bool {
 	if r.recovering {
 		return false
 	}
@@ -109,7 +107,7 @@ func (r *Requester) lost(now clock.Instant) bool {
 	return true
 }
 
-func (r *Requester) spendRetry(why string) {
+func (r *requester) spendRetry(why string) {
 	if r.retries++; r.retries <= r.qp.Attr.RetryCount {
 		return
 	}
@@ -119,7 +117,7 @@ func (r *Requester) spendRetry(why string) {
 		why, uint32(r.unacked), a.DestQPN, a.Path.Dest, a.RetryCount, a.Timeout.Duration()))
 }
 
-func (r *Requester) notReady(now clock.Instant, timer verbs.RNRTimer) {
+func (r *requester) notReady(now clock.Instant, timer verbs.RNRTimer) {
 	r.qp.Counters.Add(stats.ReceivedRNR, 1)
 	if r.flight == 0 && r.cautious {
 		return // A repeat of the NAK that is being obeyed.
@@ -138,7 +136,7 @@ func (r *Requester) notReady(now clock.Instant, timer verbs.RNRTimer) {
 	r.timeoutAt, r.resumeAt = clock.Never, now.Add(timer.Duration())
 }
 
-func (r *Requester) timedOut(now clock.Instant, out message.Output) {
+func (r *requester) timedOut(now clock.Instant, out message.Output) {
 	// With nothing in flight it was the window that the requester waited for, not the peer.
 	if r.flight > 0 {
 		r.qp.Counters.Add(stats.Timeouts, 1)
@@ -147,11 +145,11 @@ func (r *Requester) timedOut(now clock.Instant, out message.Output) {
 	}
 	r.goBack()
 	r.timeoutAt, r.probes, r.cautious = clock.Never, maxProbes, true
-	r.Transmit(now, out)
+	r.transmit(now, out)
 	r.uncharge(r.charged)
 }
 
-func (r *Requester) probe(now clock.Instant, out message.Output) {
+func (r *requester) probe(now clock.Instant, out message.Output) {
 	if r.probeAt = clock.Never; r.flight == 0 {
 		return
 	}
@@ -178,7 +176,7 @@ func (r *Requester) probe(now clock.Instant, out message.Output) {
 
 // repeat sends the packet psn again, or what is unanswered of the request that asked for it. It
 // returns the number that follows.
-func (r *Requester) repeat(psn verbs.PSN, out message.Output) verbs.PSN {
+func (r *requester) repeat(psn verbs.PSN, out message.Output) verbs.PSN {
 	at := r.qp.SQ.Head()
 	for !psn.Before(endOf(r.qp.SQ.At(at))) {
 		at++

@@ -16,11 +16,11 @@ import (
 // readsPerWindow is how many requests a long READ keeps in flight, depth permitting.
 const readsPerWindow = 3
 
-// Requester sends the requests of a send queue and completes them.
+// requester sends the requests of a send queue and completes them.
 //
 //	     unacked            next               fresh
 //	────────┼── in flight ───┼── to send again ──┼── never sent ──▶ PSN
-type Requester struct {
+type requester struct {
 	qp      *work.QP
 	window  *congestion.Window
 	started bool
@@ -43,15 +43,12 @@ type span struct{ first, end verbs.PSN }
 
 func endOf(w *work.Send) verbs.PSN { return w.FirstPSN.Add(w.Packets) }
 
-func (r *Requester) payload(w *work.Send) int { return min(w.Length, int(r.qp.Attr.MTU)) }
-func (r *Requester) cost(w *work.Send) int    { return congestion.Cost(r.payload(w)) }
+func (r *requester) payload(w *work.Send) int { return min(w.Length, int(r.qp.Attr.MTU)) }
+func (r *requester) cost(w *work.Send) int    { return congestion.Cost(r.payload(w)) }
 
-// InFlight reports whether any packet is unacknowledged.
-func (r *Requester) InFlight() bool { return r.unacked != r.fresh }
+func (r *requester) inFlight() bool { return r.unacked != r.fresh }
 
-// Poll carries out and completes what needs no packet, and reports whether the requester has a
-// packet to send once the window opens.
-func (r *Requester) Poll() bool {
+func (r *requester) poll() bool {
 	if !r.started {
 		if r.qp.State() < verbs.StateRTS {
 			return false
@@ -67,7 +64,7 @@ func (r *Requester) Poll() bool {
 }
 
 // current returns the request whose packet may go next, if any.
-func (r *Requester) current() *work.Send {
+func (r *requester) current() *work.Send {
 	for !r.qp.Failed() && (r.cursor != r.begun || r.begin()) {
 		w := r.qp.SQ.At(r.cursor)
 		switch {
@@ -86,15 +83,15 @@ func (r *Requester) current() *work.Send {
 	return nil
 }
 
-func (r *Requester) mustWait(w *work.Send) bool {
+func (r *requester) mustWait(w *work.Send) bool {
 	return r.resumeAt != clock.Never ||
-		r.flight > 0 && (r.cautious || r.window.Silent()) ||
+		r.flight > 0 && (r.cautious || r.window.Silent() || r.probes > 0 && r.qp.Attr.Timeout != 0) ||
 		r.flight > r.charged && r.flight >= r.window.Size() ||
 		w.Fetches() && r.next == r.fresh && len(r.fetches) >= r.qp.Attr.InitiatorDepth
 }
 
 // begin gives the next request its sequence numbers, if there is one and its time has come.
-func (r *Requester) begin() bool {
+func (r *requester) begin() bool {
 	sq := &r.qp.SQ
 	if r.begun == sq.Tail() || r.qp.State() != verbs.StateRTS {
 		return false
@@ -116,7 +113,7 @@ func (r *Requester) begin() bool {
 }
 
 // retire completes the oldest requests, as far as they are done.
-func (r *Requester) retire() {
+func (r *requester) retire() {
 	for sq := &r.qp.SQ; sq.Head() != r.begun && !r.qp.Failed(); {
 		w := sq.Oldest()
 		if w.Fault != nil {
@@ -133,34 +130,33 @@ func (r *Requester) retire() {
 	}
 }
 
-// Transmit sends a burst of requests, as far as the window has room, and at least one packet.
-func (r *Requester) Transmit(now clock.Instant, out message.Output) {
+func (r *requester) transmit(now clock.Instant, out message.Output) {
 	var burst message.Burst
 	for w, first := r.current(), true; w != nil; w, first = r.current(), false {
 		count := min(endOf(w).Sub(r.next), r.window.Room()/r.cost(w))
-		if first && (count < 1 || r.cautious || r.window.Silent()) {
+		if r.cautious = r.cautious || r.window.Silent(); r.cautious || first && count < 1 {
 			count = 1
 		}
-		switch {
-		case count < 1:
-			return
-		case !w.Fetches():
-			count = burst.Take(count, r.payload(w))
-		case burst.Take(1, 0) == 0:
-			return
-		default:
+		if count > 0 && w.Fetches() {
 			count = r.fetchSize(w, count, first)
 		}
-		if count == 0 {
-			return
+		granted := burst.Take(max(count, 0), r.payload(w))
+		if granted == 0 {
+			break
+		}
+		if !w.Fetches() {
+			count = granted // A fetch goes whole, as it is one packet, but its responses use up the turn.
 		}
 		r.send(now, w, count, out)
+	}
+	if r.window.Silent() {
+		r.uncharge(r.charged)
 	}
 }
 
 // fetchSize returns how many packets the next request of w asks for, given room for some. Responses
 // are never acknowledged, so cutting a READ into several requests is the only way to pace them.
-func (r *Requester) fetchSize(w *work.Send, room int, first bool) int {
+func (r *requester) fetchSize(w *work.Send, room int, first bool) int {
 	if r.next != r.fresh {
 		return r.fetchAt(r.next).end.Sub(r.next)
 	}
@@ -173,7 +169,7 @@ func (r *Requester) fetchSize(w *work.Send, room int, first bool) int {
 }
 
 // fetchAt returns the unanswered request that psn belongs to.
-func (r *Requester) fetchAt(psn verbs.PSN) span {
+func (r *requester) fetchAt(psn verbs.PSN) span {
 	i := 0
 	for !psn.Before(r.fetches[i].end) {
 		i++
@@ -182,7 +178,7 @@ func (r *Requester) fetchAt(psn verbs.PSN) span {
 }
 
 // send moves next on by count packets of w.
-func (r *Requester) send(now clock.Instant, w *work.Send, count int, out message.Output) {
+func (r *requester) send(now clock.Instant, w *work.Send, count int, out message.Output) {
 	end := r.next.Add(count)
 	if w.Fault = r.emit(w, span{r.next, end}, out); w.Fault != nil {
 		return
@@ -201,7 +197,7 @@ func (r *Requester) send(now clock.Instant, w *work.Send, count int, out message
 }
 
 // emit sends the packets of w in s, or the one request that asks for them.
-func (r *Requester) emit(w *work.Send, s span, out message.Output) *work.Fault {
+func (r *requester) emit(w *work.Send, s span, out message.Output) *work.Fault {
 	count := s.end.Sub(s.first)
 	if !w.Fetches() {
 		return message.Segment(r.qp, w, s.first, count, out)
@@ -225,14 +221,14 @@ func (r *Requester) emit(w *work.Send, s span, out message.Output) *work.Fault {
 }
 
 // word returns value as it lies in memory, in scratch space.
-func (r *Requester) word(value uint64) []byte {
+func (r *requester) word(value uint64) []byte {
 	b := r.qp.Host.Mover.Scratch(memory.WordSize)
 	binary.NativeEndian.PutUint64(b, value)
 	return b
 }
 
 // uncharge stops counting up to cost against the window.
-func (r *Requester) uncharge(cost int) {
+func (r *requester) uncharge(cost int) {
 	cost = min(cost, r.charged)
 	r.charged -= cost
 	r.window.Charge(-cost)

@@ -146,6 +146,10 @@ func (r *responder) pending() bool {
 	return r.ackDue || r.nak != 0 || r.doom != nil || r.replies.due() != nil
 }
 
+func (r *responder) owesOnlyACK() bool {
+	return r.ackDue && r.nak == 0 && r.doom == nil && r.replies.due() == nil
+}
+
 // transmit sends responses in the order of their sequence numbers: an acknowledgement that
 // overtook a reply would be an implied NAK.
 func (r *responder) transmit(out message.Output) {
@@ -178,13 +182,7 @@ func (r *responder) acknowledge(out message.Output) {
 	switch d := r.doom; {
 	case d != nil:
 		r.respond(nakFor(d.fault), d.psn, out)
-		event := verbs.EventQPFatal
-		if d.fault.Status == verbs.StatusRemoteAccess {
-			event = verbs.EventQPAccessError
-		} else if d.fault.Status == verbs.StatusRemoteInvalidRequest {
-			event = verbs.EventQPRequestError
-		}
-		r.qp.Fail(d.work, d.fault, event)
+		r.qp.Fail(d.work, d.fault, eventFor[nakFor(d.fault)])
 	case r.nak != 0:
 		r.respond(r.nak, r.expected, out)
 	case r.ackDue:
@@ -197,6 +195,12 @@ func (r *responder) respond(syndrome wire.Syndrome, psn verbs.PSN, out message.O
 	p := out.Packet(wire.Ack, psn)
 	p.Syndrome, p.MSN = syndrome, r.msn
 	out.Emit(p)
+}
+
+var eventFor = map[wire.Syndrome]verbs.EventType{
+	wire.NAKInvalidRequest:  verbs.EventQPRequestError,
+	wire.NAKRemoteAccess:    verbs.EventQPAccessError,
+	wire.NAKRemoteOperation: verbs.EventQPFatal,
 }
 
 func nakFor(fault *work.Fault) wire.Syndrome {

@@ -21,7 +21,7 @@ var nakFaults = map[wire.Syndrome]*work.Fault{
 		"the peer could not carry it out: its receive's buffers are bad, or its completion queue overran")},
 }
 
-func (r *Requester) handleResponse(now clock.Instant, p *wire.Packet) {
+func (r *requester) handleResponse(now clock.Instant, p *wire.Packet) {
 	if !r.started || p.PSN.Before(r.unacked) || !p.PSN.Before(r.fresh) {
 		return // A duplicate, or a ghost of an earlier connection.
 	}
@@ -58,7 +58,7 @@ func (r *Requester) handleResponse(now clock.Instant, p *wire.Packet) {
 
 // acknowledge takes the packets before upTo as delivered, up to the first that needs a response
 // of its own.
-func (r *Requester) acknowledge(now clock.Instant, upTo verbs.PSN) {
+func (r *requester) acknowledge(now clock.Instant, upTo verbs.PSN) {
 	from := r.unacked
 	for r.unacked != upTo && !r.qp.Failed() {
 		w := r.qp.SQ.Oldest()
@@ -73,7 +73,7 @@ func (r *Requester) acknowledge(now clock.Instant, upTo verbs.PSN) {
 }
 
 // delivered moves unacked on by count packets of the oldest request, w.
-func (r *Requester) delivered(w *work.Send, count int) {
+func (r *requester) delivered(w *work.Send, count int) {
 	cost := min(count, r.next.Sub(r.unacked)) * r.cost(w)
 	r.flight -= cost
 	r.uncharge(cost)
@@ -86,7 +86,7 @@ func (r *Requester) delivered(w *work.Send, count int) {
 
 // handleData takes the response that the oldest request awaits next. Its place in the message goes
 // by its number alone: responders differ in the opcodes with which they resume a READ.
-func (r *Requester) handleData(now clock.Instant, p *wire.Packet) {
+func (r *requester) handleData(now clock.Instant, p *wire.Packet) {
 	w, mtu := r.qp.SQ.Oldest(), int(r.qp.Attr.MTU)
 	offset, data := p.PSN.Sub(w.FirstPSN)*mtu, p.Payload
 	want := min(mtu, w.Length-offset)
@@ -119,14 +119,14 @@ func (r *Requester) handleData(now clock.Instant, p *wire.Packet) {
 	r.progressed(now, 1)
 }
 
-func (r *Requester) settle() {
+func (r *requester) settle() {
 	if fault := r.qp.Settle(); fault != nil {
 		r.fail(fault)
 	}
 }
 
 // fail completes the oldest request with a fault, which ends the connection.
-func (r *Requester) fail(fault *work.Fault) {
+func (r *requester) fail(fault *work.Fault) {
 	r.qp.Settle() // Nothing may land in the request's buffers after its completion.
 	r.qp.FailSend(fault)
 }
