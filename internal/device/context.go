@@ -1,7 +1,6 @@
 package device
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,12 +8,8 @@ import (
 	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/doorbell"
 	"github.com/verbena-rdma/verbena/internal/seal"
-	"github.com/verbena-rdma/verbena/internal/stats"
 	"github.com/verbena-rdma/verbena/verbs"
 )
-
-// maxEvents bounds a context's unread events. The oldest gives way.
-const maxEvents = 1024
 
 // ContextConfig describes an opening of an adapter. The zero value suits a Go program.
 type ContextConfig struct {
@@ -34,7 +29,7 @@ type Context struct {
 	adapter *Adapter
 	config  ContextConfig
 	poster  *doorbell.Poster
-	events  chan verbs.Event
+	events  eventQueue
 	done    chan struct{}
 
 	// The adapter's lock guards the rest.
@@ -52,9 +47,7 @@ func (a *Adapter) Open(config ContextConfig) (*Context, error) {
 	}
 	c := &Context{adapter: a, config: config, done: make(chan struct{}), objects: map[*object]struct{}{}}
 	c.poster, c.doorbells = doorbell.New(config.Doorbells, config.DoorbellMemory)
-	if config.OnEvent == nil {
-		c.events = make(chan verbs.Event, maxEvents)
-	}
+	c.events.token = make(chan struct{}, 1)
 	err := a.Do(func() error {
 		a.contexts = append(a.contexts, c)
 		if a.loop.asleep {
@@ -91,38 +84,6 @@ func (c *Context) ClearCounters() { c.adapter.ClearCounters() }
 
 // ConnectionManager implements [connect.Provider].
 func (c *Context) ConnectionManager() connect.Manager { return c.adapter.manager }
-
-// NextEvent implements [verbs.Device].
-func (c *Context) NextEvent(ctx context.Context) (verbs.Event, error) {
-	select {
-	case event := <-c.events: // One that is there wins over a context that has ended.
-		return event, nil
-	default:
-	}
-	select {
-	case event := <-c.events:
-		return event, nil
-	case <-c.done:
-		return verbs.Event{}, verbs.ErrClosed
-	case <-ctx.Done():
-		return verbs.Event{}, ctx.Err()
-	}
-}
-
-func (c *Context) raise(event verbs.Event) {
-	if c.config.OnEvent != nil {
-		c.config.OnEvent(event)
-		return
-	}
-	if len(c.events) == maxEvents {
-		select {
-		case <-c.events:
-			c.adapter.host.Counters.Add(stats.LostEvents, 1)
-		default:
-		}
-	}
-	c.events <- event // Never blocks: the lock makes this the only sender.
-}
 
 // answerDoorbells kicks the queue pairs that have rung, and reports whether any had.
 func (c *Context) answerDoorbells() bool {

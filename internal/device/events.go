@@ -1,0 +1,67 @@
+package device
+
+import (
+	"context"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// maxEvents bounds a context's unread events. The oldest gives way.
+const maxEvents = 1024
+
+// eventQueue holds a context's unread events. It takes memory only while there are some.
+type eventQueue struct {
+	mu     sync.Mutex
+	events []verbs.Event
+	token  chan struct{}
+}
+
+func (q *eventQueue) push(event verbs.Event) (overflowed bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if overflowed = len(q.events) == maxEvents; overflowed {
+		q.events = q.events[1:]
+	}
+	q.events = append(q.events, event)
+	signal(q.token)
+	return overflowed
+}
+
+func (q *eventQueue) pop() (event verbs.Event, found bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.events) == 0 {
+		return event, false
+	}
+	event, q.events[0] = q.events[0], event
+	if q.events = q.events[1:]; len(q.events) > 0 {
+		signal(q.token)
+	}
+	return event, true
+}
+
+// NextEvent implements [verbs.Device]. An event that is there wins over a context that has ended.
+func (c *Context) NextEvent(ctx context.Context) (verbs.Event, error) {
+	for {
+		if event, found := c.events.pop(); found {
+			return event, nil
+		}
+		select {
+		case <-c.events.token:
+		case <-c.done:
+			return verbs.Event{}, verbs.ErrClosed
+		case <-ctx.Done():
+			return verbs.Event{}, ctx.Err()
+		}
+	}
+}
+
+func (c *Context) raise(event verbs.Event) {
+	if c.config.OnEvent != nil {
+		c.config.OnEvent(event)
+	} else if c.events.push(event) {
+		c.adapter.host.Counters.Add(stats.LostEvents, 1)
+	}
+}
