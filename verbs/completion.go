@@ -72,6 +72,8 @@ const (
 type Status uint8 //nolint:errname // The specification's word, and success is one of its values.
 
 // The statuses.
+//
+//nolint:errname // As for the type.
 const (
 	StatusSuccess              Status = 0
 	StatusLocalLength          Status = 1

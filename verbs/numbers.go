@@ -82,5 +82,5 @@ func (t RNRTimer) Duration() time.Duration {
 	}
 }
 
-// RNRRetryForever, as an RNR retry count, never gives up.
+// RNRRetryForever is the RNR retry count that never gives up.
 const RNRRetryForever = 7

@@ -1,6 +1,10 @@
 package verbs
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
 
 // QPAttributes are the settings of a queue pair. The transitions that set them describe them.
 type QPAttributes struct {
@@ -131,15 +135,13 @@ func (ToReset) Apply(_ State, a *QPAttributes) (State, error) {
 }
 
 func move(from, to State, origins ...State) (State, error) {
-	reason := "this transition starts from"
-	for i, origin := range origins {
-		if from == origin {
-			return to, nil
-		}
-		if i > 0 {
-			reason += " or"
-		}
-		reason += " " + origin.String()
+	if slices.Contains(origins, from) {
+		return to, nil
 	}
-	return from, &TransitionError{From: from, To: to, Reason: fmt.Errorf("%w: %s", ErrState, reason)}
+	var names []string
+	for _, origin := range origins {
+		names = append(names, origin.String())
+	}
+	reason := fmt.Errorf("%w: this transition starts from %s", ErrState, strings.Join(names, " or "))
+	return from, &TransitionError{From: from, To: to, Reason: reason}
 }

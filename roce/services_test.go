@@ -1,0 +1,220 @@
+package roce_test
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/verbena-rdma/verbena/roce"
+	"github.com/verbena-rdma/verbena/simnet"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// simulate runs a test in a bubble with two hosts.
+func simulate(t *testing.T, test func(t *testing.T, network *simnet.Network, a, b *host)) {
+	synctest.Test(t, func(t *testing.T) {
+		network := simnet.New(simnet.Config{Latency: time.Millisecond})
+		test(t, network, simHost(t, network), simHost(t, network))
+	})
+}
+
+const qkey verbs.QKey = 0x11111111
+
+func (h *host) datagramQP() verbs.QP {
+	qp := h.newQP(verbs.UD, 8)
+	check(h.t, qp.Modify(verbs.ToInit{QKey: qkey}, verbs.ToRTR{}, verbs.ToRTS{}))
+	return qp
+}
+
+func (h *host) postRecv(qp verbs.QP, size int) []byte {
+	mr := h.register(make([]byte, size))
+	must(qp.PostRecv(verbs.RecvWR{Buffers: whole(mr)}))
+	return mr.Buffer().Bytes
+}
+
+func (h *host) datagram(data []byte, dest netip.Addr, qpn verbs.QPN, key verbs.QKey) verbs.SendWR {
+	to := verbs.Destination{AH: must(h.pd.CreateAH(verbs.Path{Dest: dest})), QPN: qpn, QKey: key}
+	return verbs.SendWR{Op: verbs.OpSendImm, Imm: 77, Buffers: whole(h.register(data)), To: to}
+}
+
+func TestDatagramsCarryTheirIPHeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := simnet.New(simnet.Config{})
+		open := func(v4, v6 string) *host {
+			return newHost(t, must(network.Open(roce.Config{Addrs: []netip.Addr{netip.MustParseAddr(v4), netip.MustParseAddr(v6)}})))
+		}
+		a, b := open("10.0.0.1", "fd00::1"), open("10.0.0.2", "fd00::2")
+		x, y := a.datagramQP(), b.datagramQP()
+		for family, layout := range []struct{ start, version, length, lengthAt int }{{20, 4, 20 + 8 + 32, 22}, {0, 6, 8 + 32, 4}} {
+			source, dest := a.GIDs()[family], b.GIDs()[family]
+			inbox := b.postRecv(y, verbs.GRHSize+3)
+			must(x.PostSend(a.datagram([]byte("abc"), dest, y.Number(), qkey)))
+			a.expect(ok)
+			equal(t, "the completion", b.next(), verbs.Completion{
+				QPN: y.Number(), Op: verbs.OpRecv, Length: 43, Flags: verbs.HasGRH | verbs.HasImm, Imm: 77, Source: source, SourceQPN: x.Number(),
+			})
+			equal(t, "the IP version", int(inbox[layout.start]>>4), layout.version)
+			equal(t, "the IP length", int(binary.BigEndian.Uint16(inbox[layout.lengthAt:])), layout.length)
+			if want := string(source.AsSlice()) + string(dest.AsSlice()) + "abc"; !strings.HasSuffix(string(inbox), want) {
+				t.Errorf("received %x, want it to end in %x", inbox, want)
+			}
+		}
+	})
+}
+
+func TestUndeliverableDatagramsAreDropped(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		x, y := a.datagramQP(), b.datagramQP()
+		send := func(size int, key verbs.QKey) {
+			must(x.PostSend(a.datagram(noise(size), b.addr, y.Number(), key)))
+			a.expect(ok)
+		}
+		send(1, qkey) // No receive.
+		b.expectNothing()
+		short := b.postRecv(y, verbs.GRHSize+1)
+		send(1, qkey+1)
+		send(4097, qkey)
+		b.expectNothing()
+		send(2, qkey)
+		b.expect(verbs.StatusLocalLength)
+		sameBytes(t, "the short receive", short, make([]byte, len(short)))
+		b.postRecv(y, verbs.GRHSize+4096)
+		send(4096, 1<<31) // The sender's own Q_Key.
+		b.expect(ok)
+		equal(t, "wrong_qkey", y.Counters()["wrong_qkey"], 1)
+		equal(t, "the receiver's dropped_messages", y.Counters()["dropped_messages"], 2)
+		equal(t, "the sender's dropped_messages", x.Counters()["dropped_messages"], 1)
+	})
+}
+
+func TestMulticastReachesEveryAttachedQPOnce(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		group := netip.MustParseAddr("239.1.2.3")
+		x, first, second := a.datagramQP(), b.datagramQP(), b.datagramQP()
+		check(t, errors.Join(first.AttachMulticast(group), first.AttachMulticast(group), second.AttachMulticast(group)))
+		for _, qp := range []verbs.QP{first, first, first, second, second} {
+			b.postRecv(qp, 100)
+		}
+		must(x.PostSend(a.datagram(nil, group, verbs.MulticastQPN, qkey)))
+		if one, other := b.expect(ok), b.expect(ok); one.QPN == other.QPN {
+			t.Error("one queue pair got the datagram twice")
+		}
+		check(t, first.DetachMulticast(group))
+		must(x.PostSend(a.datagram(nil, group, verbs.MulticastQPN, qkey)))
+		equal(t, "the receiver", b.expect(ok).QPN, second.Number())
+		b.expectNothing()
+		if err := first.DetachMulticast(group); !errors.Is(err, verbs.ErrInvalid) {
+			t.Errorf("detaching twice gave %v", err)
+		}
+	})
+}
+
+func TestUCDropsAMessageWithAGapAndKeepsTheReceive(t *testing.T) {
+	for lost := 1; lost <= 3; lost++ {
+		simulate(t, func(t *testing.T, network *simnet.Network, a, b *host) {
+			x, y := usual.connect(a, b, verbs.UC, 4)
+			network.Drop(simnet.Match{Kind: simnet.Send, Nth: lost})
+			inbox, second := b.postRecv(y, 10000), noise(9000)
+			must(x.PostSend(verbs.SendWR{Buffers: whole(a.register(noise(10000)))}, verbs.SendWR{Buffers: whole(a.register(second))}))
+			a.expect(ok, ok)
+			sameBytes(t, "the message", inbox[:b.expect(ok).Length], second)
+			equal(t, "packets sent in answer", b.Counters()["sent_pkts"], 0)
+		})
+	}
+}
+
+func TestUCSurvivesABadKeyAndHasNoRead(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		x, y := usual.connect(a, b, verbs.UC, 4)
+		source, target := a.register(noise(9000)), b.register(make([]byte, 9000))
+		b.postRecv(y, 0)
+		must(x.PostSend(
+			verbs.SendWR{Op: verbs.OpWriteImm, Imm: 1, Buffers: whole(source), Remote: target.Remote().Add(1)},
+			verbs.SendWR{Op: verbs.OpWriteImm, Imm: 2, Buffers: whole(source), Remote: target.Remote()}))
+		equal(t, "the immediate", b.expect(ok).Imm, 2)
+		sameBytes(t, "the target", target.Buffer().Bytes, source.Buffer().Bytes)
+		if _, err := x.PostSend(verbs.SendWR{Op: verbs.OpRead}); !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("a READ gave %v", err)
+		}
+	})
+}
+
+func TestSQEStopsSendsAndNotReceives(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		x, y := usual.connect(a, b, verbs.UC, 4)
+		must(x.PostSend(verbs.SendWR{Buffers: []verbs.Buffer{{Bytes: noise(1), LKey: 1}}}, verbs.SendWR{}))
+		a.expect(verbs.StatusLocalProtection, verbs.StatusFlushed)
+		equal(t, "the state", x.State(), verbs.StateSQE)
+		must(x.PostSend(verbs.SendWR{}))
+		a.expect(verbs.StatusFlushed)
+		a.postRecv(x, 0)
+		b.postRecv(y, 0)
+		must(y.PostSend(verbs.SendWR{}))
+		a.expect(ok)
+		check(t, errors.Join(x.Modify(verbs.Resume{}), x.Err()))
+		must(x.PostSend(verbs.SendWR{}))
+		b.expect(ok, ok)
+	})
+}
+
+func TestSQDFinishesWhatHasBegunAndHoldsTheRest(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		x, _ := usual.connect(a, b, verbs.RC, 4)
+		write := verbs.SendWR{Op: verbs.OpWrite, Buffers: whole(a.register(noise(1 << 20))), Remote: b.register(make([]byte, 1<<20)).Remote()}
+		must(x.PostSend(write, write))
+		check(t, x.Modify(verbs.ToSQD{}))
+		must(x.PostSend(write))
+		equal(t, "the event", must(a.NextEvent(t.Context())), verbs.Event{Type: verbs.EventSQDrained, QP: x})
+		equal(t, "completions by then", a.cq.Poll(make([]verbs.Completion, 3)), 1)
+		a.expectNothing()
+		check(t, x.Modify(verbs.Resume{}))
+		a.expect(ok, ok)
+	})
+}
+
+func TestAResetQPServesAnotherPeer(t *testing.T) {
+	simulate(t, func(t *testing.T, network *simnet.Network, a, b *host) {
+		x, _ := usual.connect(a, b, verbs.RC, 4)
+		a.postRecv(x, 1)
+		must(x.PostSend(verbs.SendWR{}, verbs.SendWR{})) // Never received.
+		time.Sleep(10 * time.Millisecond)
+		check(t, x.Modify(verbs.ToReset{}))
+		a.expectNothing()
+		if _, err := x.PostRecv(verbs.RecvWR{}); !errors.Is(err, verbs.ErrState) {
+			t.Errorf("a receive in RESET gave %v", err)
+		}
+		c := simHost(t, network)
+		z := c.newQP(verbs.RC, 4)
+		usual.aim(t, x, c.addr, z.Number())
+		usual.aim(t, z, a.addr, x.Number())
+		roundTrip(a, c, x, z, 10000)
+		roundTrip(c, a, z, x, 10000)
+	})
+}
+
+func TestRefusedTransitionsSayWhy(t *testing.T) {
+	h := simHost(t, simnet.New(simnet.Config{MTU: 1500}))
+	equal(t, "the device's MTU", h.Info().MTU, verbs.MTU1024)
+	qp, peer := h.newQP(verbs.RC, 1), verbs.Path{Dest: netip.MustParseAddr("10.9.9.9")}
+	check(t, qp.Modify(verbs.ToInit{}))
+	for want, transition := range map[string]verbs.Transition{
+		"INIT to RTS: wrong queue pair state: this transition starts from RTR": verbs.ToRTS{},
+		"use 1024, or raise the interface's MTU to 2112":                       verbs.ToRTR{Path: peer, MTU: 2048},
+		"not 1000":                     verbs.ToRTR{Path: peer, MTU: 1000},
+		"no destination":               verbs.ToRTR{MTU: 256},
+		"no address of the same":       verbs.ToRTR{Path: verbs.Path{Dest: netip.IPv6Loopback()}, MTU: 256},
+		"not among the device's":       verbs.ToRTR{Path: verbs.Path{Source: peer.Dest, Dest: peer.Dest}, MTU: 256},
+		"ResponderDepth: 129 is past":  verbs.ToRTR{Path: peer, MTU: 256, ResponderDepth: 129},
+		"RecvPSN: 16777216 is past":    verbs.ToRTR{Path: peer, MTU: 256, RecvPSN: 1 << 24},
+		"only UD can send to the mult": verbs.ToRTR{Path: verbs.Path{Dest: netip.MustParseAddr("239.0.0.1")}, MTU: 256},
+	} {
+		err := qp.Modify(transition)
+		if !errors.As(err, new(*verbs.TransitionError)) || !strings.Contains(err.Error(), want) || qp.State() != verbs.StateInit {
+			t.Errorf("got %v in %v, want %q", err, qp.State(), want)
+		}
+	}
+}
