@@ -2,11 +2,15 @@ LINT_VERSION := 2.12.2
 LINT := $(if $(filter $(LINT_VERSION),$(shell golangci-lint version --short 2>/dev/null)),$(shell command -v golangci-lint),bin/golangci-lint-$(LINT_VERSION))
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 
-.PHONY: build test lint vet cross lab interop bench
+.PHONY: shim build test lint vet cross lab interop bench
 
 # The command, as bin/verbena.
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
+
+# The library that `verbena run` preloads, beside the command. Without it, the first run builds one.
+shim: build
+	bin/verbena build-shim bin/libverbena-shim.so
 
 # Every test that needs no privilege.
 test:

@@ -35,6 +35,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newPerfCommand())
 	root.AddCommand(newPingCommand())
 	root.AddCommand(newSMBCommand())
+	root.AddCommand(daemonCommands()...)
 	root.AddCommand(newVersionCommand())
 	return root
 }
@@ -58,8 +59,19 @@ func execute() int {
 	default:
 		fmt.Fprintf(os.Stderr, "%s: %v\n", command.CommandPath(), err)
 	}
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		return exit.status
+	}
 	return 1
 }
+
+// exitError is a failure with an exit status of its own.
+type exitError struct {
+	status int
+	error
+}
+
+func (e *exitError) Unwrap() error { return e.error }
 
 // usageError points from a mistake in the command line to the help.
 func usageError(command *cobra.Command, err error) error {

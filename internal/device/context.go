@@ -125,3 +125,17 @@ func (c *Context) release() {
 	close(c.done)
 	c.adapter.contexts = slices.DeleteFunc(c.adapter.contexts, func(other *Context) bool { return other == c })
 }
+
+// TakePosted makes the engine copy the requests whose doorbells have been rung, without waiting
+// for its next round.
+func (c *Context) TakePosted() {
+	_ = c.adapter.Do(func() error { // A closed adapter has no requests.
+		// Deferred doorbells come a chunk at a time, and posters may never stop ringing.
+		for rounds := len(c.slots); rounds > 0 && c.answerDoorbells(); rounds-- {
+		}
+		return nil
+	})
+}
+
+// CountLostEvent counts an event that could not be delivered. The caller holds the adapter's lock.
+func (c *Context) CountLostEvent() { c.adapter.host.Counters.Add(stats.LostEvents, 1) }

@@ -1,0 +1,114 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/internal/daemon/launch"
+	"github.com/verbena-rdma/verbena/internal/shim"
+)
+
+// The exit statuses by which env and timeout tell their own failures from the program's.
+const (
+	exitCannotStart   = 125
+	exitCannotExecute = 126
+	exitNotFound      = 127
+)
+
+// interruptIgnored is how this process was started, as a shell's background jobs are.
+var interruptIgnored = signal.Ignored(os.Interrupt)
+
+func daemonCommands() []*cobra.Command {
+	return []*cobra.Command{newRunCommand(), newServeCommand(), newStatCommand(), newDoctorCommand(), newShimCommand()}
+}
+
+func newRunCommand() *cobra.Command {
+	var flags daemonFlags
+	command := &cobra.Command{
+		Use:   "run [flags] [--] PROGRAM [ARGUMENT...]",
+		Short: "Run an unmodified RDMA program on the software device rxe0",
+		Long: `Run PROGRAM so that it, and every process that it starts, finds the RDMA device rxe0.
+
+The device belongs to a daemon, which starts when it is first needed and leaves soon after its
+last program. A user has one for each --addr. Omitted options are the running daemon's.
+
+The exit status is the program's, or 125 if the device could not be set up, 126 if the program
+could not be executed and 127 if it was not found.`,
+		Example: `  verbena run -- ibv_devinfo
+  verbena run -- ib_write_bw &
+  verbena run -- ib_write_bw 127.0.0.1
+  verbena run --faults loss=1% --pcap tests.pcapng -- make test`,
+		DisableFlagsInUseLine: true,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usageError(command, errors.New("name a program, as in: verbena run -- ibv_devinfo"))
+			}
+			path, err := exec.LookPath(args[0])
+			switch {
+			case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+				return &exitError{exitNotFound, fmt.Errorf("%s: no such program", args[0])}
+			case err != nil && !errors.Is(err, exec.ErrDot):
+				return &exitError{exitCannotExecute, fmt.Errorf("%s: %w", args[0], errors.Unwrap(err))}
+			}
+			lease, environment, err := prepareRun(command, &flags, path)
+			if err != nil {
+				return &exitError{exitCannotStart, err}
+			}
+			if signal.Reset(os.Interrupt, syscall.SIGTERM); interruptIgnored {
+				signal.Ignore(os.Interrupt)
+			}
+			if err := command.Context().Err(); err != nil {
+				return err
+			}
+			return &exitError{exitCannotExecute, lease.Exec(path, args, environment)}
+		},
+	}
+	flags.register(command.Flags())
+	command.Flags().SetInterspersed(false)
+	return command
+}
+
+// prepareRun gets the shim and the daemon ready for the program at path.
+func prepareRun(command *cobra.Command, flags *daemonFlags, path string) (lease *launch.Lease, environment *launch.Environment, err error) {
+	ctx := command.Context()
+	_, noProvider := launch.FindProvider(path)
+	for _, warning := range []error{noProvider, launch.Inspect(path)} {
+		if warning != nil {
+			command.PrintErrln("verbena run: warning:", warning)
+		}
+	}
+	request, err := flags.request(ctx, command.Flags())
+	if err != nil {
+		return nil, nil, err
+	}
+	environment = &launch.Environment{Home: request.Home, Verbose: flags.verbose}
+	if environment.Shim, err = shim.Find(ctx); err != nil {
+		return nil, nil, err
+	}
+	if lease, err = launch.Acquire(ctx, request); err == nil && flags.verbose && lease.Notice != "" {
+		command.PrintErrln("verbena:", lease.Notice)
+	}
+	return lease, environment, err
+}
+
+// newShimCommand is how the Makefile and packages build the shim.
+func newShimCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "build-shim FILE",
+		Short:  "Compile the library that run preloads",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			return shim.Build(command.Context(), args[0], "-Werror")
+		},
+	}
+}

@@ -1,0 +1,23 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+)
+
+func daemonCommands() (commands []*cobra.Command) {
+	for _, name := range []string{"run", "serve", "stat", "doctor"} {
+		commands = append(commands, &cobra.Command{
+			Use:                name,
+			Short:              "Needs Linux",
+			DisableFlagParsing: true,
+			RunE: func(*cobra.Command, []string) error {
+				return errors.New("running libibverbs programs needs Linux: use a container, a virtual machine or WSL 2")
+			},
+		})
+	}
+	return commands
+}

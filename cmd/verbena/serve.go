@@ -1,0 +1,160 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/verbena-rdma/verbena/internal/daemon"
+	"github.com/verbena-rdma/verbena/internal/daemon/control"
+	"github.com/verbena-rdma/verbena/internal/daemon/launch"
+	"github.com/verbena-rdma/verbena/internal/daemon/metrics"
+	"github.com/verbena-rdma/verbena/internal/daemon/sysfs"
+	"github.com/verbena-rdma/verbena/roce"
+)
+
+// daemonFlags are the flags that run and serve share.
+type daemonFlags struct {
+	deviceFlags
+	// resolved is the addresses of --addr, once request has run.
+	resolved []netip.Addr
+}
+
+func (f *daemonFlags) register(flags *pflag.FlagSet) {
+	f.deviceFlags.register(flags)
+	flags.Lookup("addr").Usage = "the device's `IP` address, or several (default 127.0.0.1, which reaches only this machine)"
+}
+
+// ownStream matches the paths that would mean something else in the daemon.
+var ownStream = regexp.MustCompile(`^/(dev/(fd/|std)|proc/self/)`)
+
+// request describes the daemon that the flags ask for. Its options are in one form however they
+// were spelled, so that they can be compared.
+func (f *daemonFlags) request(ctx context.Context, flags *pflag.FlagSet) (r *launch.Request, err error) {
+	if err := f.checkTransport(); err != nil {
+		return nil, err
+	}
+	if f.resolved, err = f.localAddrs(ctx, netip.Addr{}); err != nil {
+		return nil, err
+	}
+	r = &launch.Request{Options: control.Options{}}
+	if f.pcap != "" {
+		if f.pcap, err = filepath.Abs(f.pcap); err != nil {
+			return nil, fmt.Errorf("--pcap: %w", err)
+		}
+		if flags.Lookup("metrics") == nil && ownStream.MatchString(f.pcap) {
+			return nil, fmt.Errorf("--pcap: the daemon cannot write to this process's %s: name a file or a FIFO", f.pcap)
+		}
+	}
+	flags.Visit(func(flag *pflag.Flag) {
+		if value := flag.Value.String(); value != flag.DefValue && flag.Name != "addr" && flag.Name != "verbose" && flag.Name != "metrics" {
+			r.Options[flag.Name] = value
+		}
+	})
+	if len(f.resolved) > 1 {
+		r.Options["addr"] = strings.ReplaceAll(joinAddrs(f.resolved), " ", "")
+	}
+	if r.Serve = append([]string{"serve"}, r.Options.Flags()...); len(f.resolved) == 1 {
+		r.Serve = append(r.Serve, "--addr="+f.resolved[0].String())
+	}
+	if f.verbose {
+		r.Log = os.Stderr
+	}
+	r.Home, err = control.HomeFor(f.resolved[0])
+	return r, err
+}
+
+// openForDaemon is the one place that knows which kind of device the daemon serves.
+func (f *daemonFlags) openForDaemon(capture *captureFile, logger *slog.Logger) (daemon.Device, error) {
+	if f.transport.iWARP {
+		return daemon.Device{}, errors.New("--transport: the daemon serves RoCE only")
+	}
+	config := roce.Config{Addrs: f.resolved, SocketBuffer: int(f.socketBuffer), Plain: f.noGSO, Faults: f.faults.Config, Logger: logger}
+	if capture != nil {
+		config.Capture = capture
+	}
+	return daemon.OpenRoCE(config)
+}
+
+func newServeCommand() *cobra.Command {
+	var flags daemonFlags
+	var metricsAddr string
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the daemon behind 'verbena run' in the foreground",
+		Long: `Run the daemon that 'verbena run' would start, in the foreground and until a signal ends it:
+for containers and systemd. Programs of the same user reach it with 'verbena run'.`,
+		Example: "  verbena serve --addr 192.0.2.7 --metrics 9464",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if detached, err := launch.Detach(); detached {
+				return err
+			}
+			return serve(command, &flags, metricsAddr)
+		},
+	}
+	flags.register(command.Flags())
+	command.Flags().StringVar(&metricsAddr, "metrics", "", "serve Prometheus metrics at `[HOST:]PORT`, under /metrics (default host 127.0.0.1)")
+	return command
+}
+
+func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err error) {
+	ctx := command.Context()
+	request, err := flags.request(ctx, command.Flags())
+	if err != nil {
+		return err
+	}
+	var opened device
+	defer func() { err = errors.Join(err, opened.closeCapture()) }()
+	config := daemon.Config{Home: request.Home, Options: request.Options, OnDemand: launch.OnDemand()}
+	config.Open = func(logger *slog.Logger) (d daemon.Device, err error) {
+		if flags.pcap != "" {
+			if opened.capture, err = openCapture(flags.pcap); err != nil {
+				return d, fmt.Errorf("--pcap: %w", err)
+			}
+		}
+		return flags.openForDaemon(opened.capture, logger)
+	}
+	if !config.OnDemand {
+		config.Log = flags.logger().Handler()
+		if err := launch.Displace(request.Home); err != nil {
+			return err
+		}
+	}
+	daemon.Tune()
+	d, err := daemon.Start(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.Close()) }()
+	if metricsAddr != "" {
+		server, err := metrics.Serve(metricsAddr, d.Status)
+		if err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		defer server.Close()
+		command.Printf("metrics at http://%v/metrics\n", server.Addr())
+	}
+	if !config.OnDemand {
+		status := d.Status()
+		command.Println(strings.TrimSpace(fmt.Sprintf("serving %s at %v\n%s", sysfs.Name, status.GIDs[0], status.LocalOnly)))
+	} else if err := launch.Ready(request.Home); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+	case <-d.Leaving():
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package abi
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// What the device's one port is like.
+const (
+	Port        = 1
+	DefaultPKey = 0xffff
+	// HopLimit is what paths report. Packets leave with the system's.
+	HopLimit = 64
+)
+
+// GID is an IPv6 address, or an IPv4 address mapped to one.
+type GID [16]byte
+
+// Addr returns the address that g stands for.
+func (g GID) Addr() netip.Addr { return netip.AddrFrom16(g).Unmap() }
+
+// GIDTable is the port's addresses by index.
+type GIDTable []netip.Addr
+
+// NewGIDTable puts the first address at indexes 0 and 1. Linux keeps the first for a link-local
+// address, so scripts use either.
+func NewGIDTable(addrs []netip.Addr) GIDTable { return slices.Concat(addrs[:1], addrs) }
+
+// Size is the length that the port reports: as on Linux, the last entries are empty.
+func (t GIDTable) Size() int { return len(t) + 2 }
+
+// Path checks an address vector, and returns the path that it describes.
+func (t GIDTable) Path(a *AHAttr) (verbs.Path, error) {
+	switch {
+	case a.PortNum != Port:
+		return verbs.Path{}, Invalid("ah_attr.port_num is %d, and the device has port %d only", a.PortNum, Port)
+	case a.IsGlobal == 0:
+		return verbs.Path{}, Invalid("ah_attr.is_global is 0, but RoCE has no LIDs: give the program a GID index, or let it use rdma_cm")
+	case int(a.GRH.SGIDIndex) >= len(t):
+		return verbs.Path{}, Refuse(syscall.ENODATA, "ah_attr.grh.sgid_index is %d, and the last GID has index %d", a.GRH.SGIDIndex, len(t)-1)
+	case a.GRH.DGID == GID{}:
+		return verbs.Path{}, Invalid("ah_attr.grh.dgid is zero")
+	}
+	return verbs.Path{Source: t[a.GRH.SGIDIndex], Dest: a.GRH.DGID.Addr(), TrafficClass: a.GRH.TrafficClass}, nil
+}
+
+// Vector is the inverse of Path.
+func (t GIDTable) Vector(path verbs.Path) AHAttr {
+	return AHAttr{IsGlobal: 1, PortNum: Port, GRH: GlobalRoute{
+		DGID: path.Dest.As16(), SGIDIndex: uint8(max(slices.Index(t, path.Source), 0)),
+		HopLimit: HopLimit, TrafficClass: path.TrafficClass,
+	}}
+}
+
+// MTU is a value of enum ibv_mtu.
+type MTU uint8
+
+// MTUOf returns the code of a size, and 0 for none.
+func MTUOf(size verbs.MTU) MTU { return MTU(bits.Len(uint(size) >> 8)) }
+
+// Size returns the bytes that m stands for, which are not Valid if m is not.
+func (m MTU) Size() verbs.MTU { return 128 << m }
+
+// GUID is a GUID in network order.
+type GUID [8]byte
+
+// GUIDOf lays g out.
+func GUIDOf(g verbs.GUID) (b GUID) {
+	binary.BigEndian.PutUint64(b[:], uint64(g))
+	return b
+}
+
+// Sockaddr is a sockaddr_in6, or a sockaddr_in in the same room.
+type Sockaddr struct {
+	Family uint16
+	Port   [2]byte
+	// IPv4 is the flow label in a sockaddr_in6.
+	IPv4  [4]byte
+	IPv6  [16]byte
+	Scope uint32
+}
+
+// Linux's address families.
+const (
+	FamilyIPv4 = 2
+	FamilyIPv6 = 10
+)
+
+// SockaddrOf lays an address out, and the zero address as AF_UNSPEC.
+func SockaddrOf(a netip.AddrPort) (s Sockaddr) {
+	binary.BigEndian.PutUint16(s.Port[:], a.Port())
+	switch addr := a.Addr(); {
+	case addr.Is4():
+		s.Family, s.IPv4 = FamilyIPv4, addr.As4()
+	case addr.Is6():
+		s.Family, s.IPv6 = FamilyIPv6, addr.As16()
+	}
+	return s
+}
+
+// AddrPort is the inverse of [SockaddrOf].
+func (s *Sockaddr) AddrPort() (netip.AddrPort, error) {
+	port := binary.BigEndian.Uint16(s.Port[:])
+	switch s.Family {
+	case 0:
+		return netip.AddrPort{}, nil
+	case FamilyIPv4:
+		return netip.AddrPortFrom(netip.AddrFrom4(s.IPv4), port), nil
+	case FamilyIPv6:
+		return netip.AddrPortFrom(GID(s.IPv6).Addr(), port), nil
+	}
+	return netip.AddrPort{}, Refuse(syscall.EAFNOSUPPORT, "address family %d is neither AF_INET nor AF_INET6", s.Family)
+}

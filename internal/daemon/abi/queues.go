@@ -1,0 +1,263 @@
+package abi
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// CQSpec is what both generations of the command to create a completion queue hold.
+type CQSpec struct {
+	UserHandle      uint64
+	CQE, CompVector uint32
+	// CompChannel is a descriptor of the caller's, or negative.
+	CompChannel int32
+}
+
+// CreateCQ is ib_uverbs_create_cq.
+type CreateCQ struct {
+	Respond
+	CQSpec
+}
+
+// CreateCQEx is ib_uverbs_ex_create_cq.
+type CreateCQEx struct {
+	CQSpec
+	CompMask, Flags uint32
+}
+
+// CQResp is ib_uverbs_create_cq_resp.
+type CQResp struct {
+	CQHandle Handle
+	CQE      uint32
+}
+
+// CreateCQResp adds rxe's part.
+type CreateCQResp struct {
+	CQResp
+	Ring Mapping
+}
+
+// CreateCQExResp is ib_uverbs_ex_create_cq_resp and rxe's part.
+type CreateCQExResp struct {
+	CQResp
+	ExtendedResp
+	Ring Mapping
+}
+
+// ResizeCQ is ib_uverbs_resize_cq.
+type ResizeCQ struct {
+	Respond
+	CQHandle Handle
+	CQE      uint32
+}
+
+// ResizeCQResp is ib_uverbs_resize_cq_resp and rxe's part.
+type ResizeCQResp struct {
+	CQE, _ uint32
+	Ring   Mapping
+}
+
+// DestroyCQResp is ib_uverbs_destroy_cq_resp.
+type DestroyCQResp struct{ CompEventsReported, AsyncEventsReported uint32 }
+
+// SRQSpec is what both commands to create a shared receive queue hold.
+type SRQSpec struct {
+	PDHandle                Handle
+	MaxWR, MaxSGE, SRQLimit uint32
+}
+
+// CreateSRQ is ib_uverbs_create_srq.
+type CreateSRQ struct {
+	Respond
+	UserHandle uint64
+	SRQSpec
+}
+
+// CreateXSRQ is ib_uverbs_create_xsrq. A plain queue has SRQType zero.
+type CreateXSRQ struct {
+	Respond
+	UserHandle uint64
+	SRQType    uint32
+	SRQSpec
+}
+
+// CreateSRQResp is ib_uverbs_create_srq_resp and rxe's part.
+type CreateSRQResp struct {
+	SRQHandle        Handle
+	MaxWR, MaxSGE, _ uint32
+	Ring             Mapping
+}
+
+// ModifySRQ is ib_uverbs_modify_srq and rxe's part, which says where a new ring's [Mapping] goes.
+type ModifySRQ struct {
+	SRQHandle                 Handle
+	AttrMask, MaxWR, SRQLimit uint32
+	Respond
+}
+
+// The bits of ModifySRQ.AttrMask.
+const (
+	SRQMaxWR = 1 << iota
+	SRQLimit
+)
+
+// QuerySRQResp is ib_uverbs_query_srq_resp.
+type QuerySRQResp struct{ MaxWR, MaxSGE, SRQLimit, _ uint32 }
+
+// QPCap is the sizes of a queue pair.
+type QPCap struct{ MaxSendWR, MaxRecvWR, MaxSendSGE, MaxRecvSGE, MaxInlineData uint32 }
+
+// The values of QPSpec.QPType.
+const (
+	QPTypeRC = 2
+	QPTypeUC = 3
+	QPTypeUD = 4
+)
+
+// QPSpec is what both generations of the command to create a queue pair hold.
+type QPSpec struct {
+	UserHandle                                      uint64
+	PDHandle, SendCQHandle, RecvCQHandle, SRQHandle Handle
+	QPCap
+	SQSigAll, QPType, IsSRQ, _ uint8
+}
+
+// CreateQP is ib_uverbs_create_qp.
+type CreateQP struct {
+	Respond
+	QPSpec
+}
+
+// CreateQPEx is ib_uverbs_ex_create_qp.
+type CreateQPEx struct {
+	QPSpec
+	CompMask, CreateFlags uint32
+}
+
+// QPResp is ib_uverbs_create_qp_resp.
+type QPResp struct {
+	QPHandle Handle
+	QPN      uint32
+	QPCap
+	_ uint32
+}
+
+// QPRings is rxe_create_qp_resp.
+type QPRings struct{ RQMI, SQMI Mapping }
+
+// CreateQPResp adds rxe's part.
+type CreateQPResp struct {
+	QPResp
+	Rings QPRings
+}
+
+// CreateQPExResp is ib_uverbs_ex_create_qp_resp and rxe's part.
+type CreateQPExResp struct {
+	QPResp
+	ExtendedResp
+	Rings QPRings
+}
+
+// QPMask says which attributes of a queue pair a command sets.
+type QPMask uint32
+
+// The attributes, as in enum ibv_qp_attr_mask.
+const (
+	QPState QPMask = 1 << iota
+	QPCurState
+	QPEnSQDAsyncNotify
+	QPAccessFlags
+	QPPKeyIndex
+	QPPort
+	QPQKey
+	QPAV
+	QPPathMTU
+	QPTimeout
+	QPRetryCnt
+	QPRNRRetry
+	QPRQPSN
+	QPMaxQPRdAtomic
+	QPAltPath
+	QPMinRNRTimer
+	QPSQPSN
+	QPMaxDestRdAtomic
+	QPPathMigState
+	QPCapacity
+	QPDestQPN
+)
+
+var qpMaskNames = strings.Fields(`STATE CUR_STATE EN_SQD_ASYNC_NOTIFY ACCESS_FLAGS PKEY_INDEX PORT QKEY AV PATH_MTU
+	TIMEOUT RETRY_CNT RNR_RETRY RQ_PSN MAX_QP_RD_ATOMIC ALT_PATH MIN_RNR_TIMER SQ_PSN MAX_DEST_RD_ATOMIC
+	PATH_MIG_STATE CAP DEST_QPN`)
+
+// String names the attributes as a C program does.
+func (m QPMask) String() string {
+	var names []string
+	for bit, name := range qpMaskNames {
+		if m&(1<<bit) != 0 {
+			names = append(names, "IBV_QP_"+name)
+		}
+	}
+	if unknown := m >> len(qpMaskNames) << len(qpMaskNames); unknown != 0 {
+		names = append(names, fmt.Sprintf("%#x", uint32(unknown)))
+	}
+	return strings.Join(names, " | ")
+}
+
+// QPDest is ib_uverbs_qp_dest: an [AHAttr] in another order.
+type QPDest struct {
+	DGID                                       GID
+	FlowLabel                                  uint32
+	DLID, _                                    uint16
+	SGIDIndex, HopLimit, TrafficClass, SL      uint8
+	SrcPathBits, StaticRate, IsGlobal, PortNum uint8
+}
+
+// Vector returns the fields that choose a path.
+func (d *QPDest) Vector() *AHAttr {
+	return &AHAttr{IsGlobal: d.IsGlobal, PortNum: d.PortNum, GRH: GlobalRoute{DGID: d.DGID, SGIDIndex: d.SGIDIndex, TrafficClass: d.TrafficClass}}
+}
+
+// QPNumbers are attributes that [ModifyQP] and [QueryQPResp] hold alike.
+type QPNumbers struct {
+	QKey, RQPSN, SQPSN, DestQPNum, QPAccessFlags uint32
+	PKeyIndex, _                                 uint16
+	QPState, CurQPState                          uint8
+	PathMTU                                      MTU
+	PathMigState                                 uint8
+}
+
+// QPTuning are further attributes that commands hold alike.
+type QPTuning struct{ MaxRdAtomic, MaxDestRdAtomic, MinRNRTimer, PortNum, Timeout, RetryCnt, RNRRetry, _, _ uint8 }
+
+// TuningOf picks them from a queue pair's attributes.
+func TuningOf(a *verbs.QPAttributes) QPTuning {
+	return QPTuning{
+		MaxRdAtomic: uint8(a.InitiatorDepth), MaxDestRdAtomic: uint8(a.ResponderDepth), MinRNRTimer: uint8(a.MinRNRTimer),
+		PortNum: Port, Timeout: uint8(a.Timeout), RetryCnt: uint8(a.RetryCount), RNRRetry: uint8(a.RNRRetry),
+	}
+}
+
+// ModifyQP is ib_uverbs_modify_qp.
+type ModifyQP struct {
+	Dest, _  QPDest
+	QPHandle Handle
+	AttrMask QPMask
+	QPNumbers
+	EnSQDAsyncNotify uint8
+	QPTuning
+	_ [2]uint8
+}
+
+// QueryQPResp is ib_uverbs_query_qp_resp.
+type QueryQPResp struct {
+	Dest, _ QPDest
+	QPCap
+	QPNumbers
+	SQDraining uint8
+	QPTuning
+	SQSigAll uint8
+	_        [5]uint8
+}

@@ -1,0 +1,76 @@
+package control
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// Options are the flags that a daemon's device was opened with, by name, other than defaults.
+type Options map[string]string
+
+// Flags writes the options as they go on a command line.
+func (o Options) Flags() (flags []string) {
+	for _, name := range slices.Sorted(maps.Keys(o)) {
+		flags = append(flags, "--"+name+"="+o[name])
+	}
+	return flags
+}
+
+// Status is a daemon's state at one moment, as `verbena stat --json` prints it.
+type Status struct {
+	Time    time.Time    `json:"time"`
+	Started time.Time    `json:"started"`
+	PID     int          `json:"pid"`
+	Device  string       `json:"device"`
+	GIDs    []netip.Addr `json:"gids"`
+	Options Options      `json:"options"`
+	// LocalOnly says why the device has no socket, if so.
+	LocalOnly string         `json:"local_only,omitempty"`
+	Processes []Process      `json:"processes"`
+	Refusals  []Refusal      `json:"refusals"`
+	Counters  verbs.Counters `json:"counters"`
+}
+
+// Process is a client, with what it has opened.
+type Process struct {
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+	// SlowMemory is true if the daemon has to go through /proc/PID/mem.
+	SlowMemory bool       `json:"slow_memory,omitempty"`
+	Endpoints  []Endpoint `json:"endpoints"`
+	QPs        []QP       `json:"qps"`
+}
+
+// Endpoint is a listener of rdma_cm, or one end of a connection.
+type Endpoint struct {
+	Local  netip.AddrPort `json:"local"`
+	Remote netip.AddrPort `json:"remote,omitzero"`
+	// PortSpace is "tcp" or "udp".
+	PortSpace string `json:"port_space"`
+	State     string `json:"state"`
+}
+
+// QP is a queue pair.
+type QP struct {
+	Number   verbs.QPN      `json:"number"`
+	Type     string         `json:"type"`
+	State    string         `json:"state"`
+	Peer     netip.Addr     `json:"peer,omitzero"`
+	PeerQPN  verbs.QPN      `json:"peer_qpn,omitzero"`
+	Error    string         `json:"error,omitempty"`
+	Counters verbs.Counters `json:"counters"`
+}
+
+// Refusal is a command that failed, or several alike in a row.
+type Refusal struct {
+	Time    time.Time `json:"time"`
+	PID     int       `json:"pid"`
+	Command string    `json:"command"`
+	Errno   string    `json:"errno"`
+	Reason  string    `json:"reason"`
+	Count   int       `json:"count"`
+}

@@ -1,0 +1,23 @@
+// Package daemon is the process that stands in for the kernel's RDMA stack, so that unmodified
+// programs can use a device. It owns the adapter, and through it UDP port 4791, the queue pair
+// numbers and the ports of rdma_cm.
+//
+//	program ─ libibverbs, librdmacm, rxe provider ─ shim
+//	                                  commands │       │ rings and doorbells in shared memory
+//	                                   control ▼       ▼ ring
+//	                          uverbs, ucma ──▶ device.Adapter ──▶ procmem: the program's memory
+//	                                  notify: events
+//
+// Package launch starts a daemon and programs under it, and package sysfs makes the device visible.
+// All of it needs Linux.
+//
+// # Lifetimes
+//
+// A connection lasts as long as its process. An open device or event channel lasts until the last
+// copy of its event pipe is closed, in whatever process and however that process ends.
+//
+// # Locks
+//
+// The daemon's lock is held for each request, and comes before those of package ucma and of the
+// adapter. Nothing that holds any of them waits for a client.
+package daemon

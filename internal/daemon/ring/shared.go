@@ -1,0 +1,42 @@
+//go:build linux
+
+package ring
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/doorbell"
+)
+
+// MaxCQs bounds the completion queues of one context.
+const MaxCQs = 1 << 17
+
+// Shared lies at the start of an arena. With it the shim posts and arms without a system call.
+type Shared struct {
+	// Doorbells holds the context's doorbell FIFO.
+	Doorbells [32 << 10]byte
+	// QPs holds the flags of each queue pair by handle, which is its doorbell slot.
+	QPs [doorbell.MaxSlots]atomic.Uint32
+	// CQs holds by handle what each completion queue is armed for.
+	CQs [MaxCQs]atomic.Uint32
+}
+
+// SharedSize is the size of [Shared].
+const SharedSize = int(unsafe.Sizeof(Shared{}))
+
+// The flags of a queue pair, which the daemon writes.
+const (
+	// QPSends admits send requests.
+	QPSends = 1 << iota
+	// QPFlushes asks for a doorbell after a receive is posted, since no message will come for it.
+	QPFlushes
+)
+
+// What a completion queue is armed for. The shim sets bits, and the daemon clears them.
+const (
+	ArmedSolicited = 1 << iota
+	ArmedAny
+)
+
+func sharedAt(b []byte) *Shared { return (*Shared)(unsafe.Pointer(&b[0])) }

@@ -1,0 +1,121 @@
+// The calls that behave differently on the daemon's descriptors. The ioctl that libibverbs tries
+// first fails on them by itself, with the ENOTTY that makes it use write.
+#include <linux/netlink.h>
+#include <pthread.h>
+#include <rdma/ib_user_verbs.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "shim.h"
+#include "verbs.h"
+
+static __typeof__(&write) next_write(void) { return NEXT(write); }
+static __typeof__(&read) next_read(void) { return NEXT(read); }
+static __typeof__(&close) next_close(void) { return NEXT(close); }
+
+// A signal handler must not be the first to look these up.
+__attribute__((constructor)) static void look_up(void)
+{
+	next_write();
+	next_read();
+	next_close();
+}
+
+// is_fast reports whether a write is a doorbell or arms a queue. Nothing else that a program writes
+// looks so, which makes it safe to trust a hint about the descriptor.
+static bool is_fast(const void *data, size_t size)
+{
+	struct ib_uverbs_cmd_hdr header;
+
+	if (size < sizeof header)
+		return false;
+	memcpy(&header, data, sizeof header);
+	return (header.command == IB_USER_VERBS_CMD_POST_SEND || header.command == IB_USER_VERBS_CMD_REQ_NOTIFY_CQ) &&
+	       header.in_words * 4u == size;
+}
+
+EXPORT ssize_t write(int fd, const void *data, size_t size)
+{
+	struct file *file = device_hint(fd);
+	int saved = errno, error;
+
+	if (!file || !is_fast(data, size))
+		file = file_of(fd);
+	if (!file || file->kind == DEVICE_EVENTS)
+		return next_write()(fd, data, size);
+	error = file->kind == DEVICE ? verbs_command(file, data, size) : cm_command(file, fd, data, size);
+	errno = error ? error : saved;
+	return error ? -1 : (ssize_t)size;
+}
+
+// The end of a device's events means that the daemon has ended, which is one last event.
+EXPORT ssize_t read(int fd, void *data, size_t size)
+{
+	const struct ib_uverbs_async_event_desc fatal = { .event_type = EVENT_DEVICE_FATAL };
+	ssize_t got = next_read()(fd, data, size);
+	struct file *file = got == 0 && size == sizeof fatal ? file_of(fd) : NULL;
+
+	if (!file || file->kind != DEVICE_EVENTS)
+		return got;
+	daemon_check();
+	if (atomic_exchange(&file->told_fatal, true))
+		return fail(EIO);
+	memcpy(data, &fatal, sizeof fatal);
+	return sizeof fatal;
+}
+
+EXPORT int close(int fd)
+{
+	struct file *file = file_of(fd);
+	int result, saved;
+
+	if (daemon_owns(fd)) // A program that closes all that it does not know.
+		return fail(EBADF);
+	result = next_close()(fd);
+	saved = errno;
+
+	if (file && daemon_connected()) {
+		file_forget_descriptor(fd);
+		file_closed(file);
+	}
+	errno = saved;
+	return result;
+}
+
+// The libraries accept only a character device, with the numbers that sysfs gives.
+static int stat_descriptor(int fd, void *buffer)
+{
+	struct stat *st = buffer;
+	struct file *file;
+
+	if (syscall(SYS_fstat, fd, st))
+		return -1;
+	if ((file = file_of_inode(st->st_dev, st->st_ino)) && file->kind != DEVICE_EVENTS) {
+		st->st_mode = S_IFCHR | 0666;
+		st->st_rdev = file->kind == DEVICE ? makedev(VERBS_MAJOR, VERBS_MINOR) : 0;
+	}
+	return 0;
+}
+
+// The names are set apart from the headers' own definitions. Programs that were built before glibc
+// 2.33 call the forms with a version.
+#define FSTAT(name, params) \
+	EXPORT int shim_##name params __asm__(#name); \
+	int shim_##name params { return stat_descriptor(fd, st); }
+
+FSTAT(fstat, (int fd, void *st))
+FSTAT(fstat64, (int fd, void *st))
+FSTAT(__fxstat, (int version __attribute__((unused)), int fd, void *st))
+FSTAT(__fxstat64, (int version __attribute__((unused)), int fd, void *st))
+
+// Where the kernel has an RDMA stack, the libraries would ask that for devices and never read sysfs.
+EXPORT int socket(int domain, int type, int protocol)
+{
+	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && daemon_home())
+		return fail(EPROTONOSUPPORT);
+	return NEXT(socket)(domain, type, protocol);
+}
