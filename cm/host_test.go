@@ -54,13 +54,13 @@ func (w *world) expect(err, want error) {
 	}
 }
 
-func (w *world) expectRejected(err error, want cm.Reason) *cm.RejectError {
+func (w *world) expectRejected(err error, want cm.Reason) (privateData []byte) {
 	w.Helper()
 	rejected, ok := errors.AsType[*cm.RejectError](err)
 	if !ok || rejected.Reason != want {
 		w.Fatalf("got the error %v, want %q", err, want)
 	}
-	return rejected
+	return rejected.PrivateData
 }
 
 func (w *world) open(addrs ...string) verbs.PD {

@@ -85,7 +85,7 @@ func TestRefusalsLeaveTheQueuePairFitForAnotherDial(t *testing.T) {
 		dialing := w.startDial(client, service, cm.Params{})
 		w.must(w.next().Reject([]byte("not now")))
 		_, err = dialing()
-		if got := trimmed(w.expectRejected(err, cm.ReasonConsumer).PrivateData); got != "not now" {
+		if got := trimmed(w.expectRejected(err, cm.ReasonConsumer)); got != "not now" {
 			w.Errorf("private data is %q", got)
 		}
 
@@ -274,7 +274,7 @@ func TestDatagramService(t *testing.T) {
 		w.must(err)
 		w.must(lookup.Reject([]byte("nobody")))
 		_, err = resolving()
-		if got := trimmed(w.expectRejected(err, cm.ReasonConsumer).PrivateData); got != "nobody" {
+		if got := trimmed(w.expectRejected(err, cm.ReasonConsumer)); got != "nobody" {
 			w.Errorf("private data is %q", got)
 		}
 

@@ -104,13 +104,13 @@ func (s *side) expectPeersData(got []byte, n int) {
 	}
 }
 
-func (s *side) expectRejected(err error, want cm.Reason) *cm.RejectError {
+func (s *side) expectRejected(err error, want cm.Reason) (privateData []byte) {
 	s.Helper()
 	rejected, ok := errors.AsType[*cm.RejectError](err)
 	if !ok || rejected.Reason != want {
 		s.Fatalf("got %v, want %q", err, want)
 	}
-	return rejected
+	return rejected.PrivateData
 }
 
 func (s *side) expectNegotiated(qp verbs.QP, retryCount int) {
@@ -165,7 +165,7 @@ func TestLinuxRejects(t *testing.T) {
 		s.expectRejected(err, cm.ReasonNoListener)
 		peer := s.startPeer("reject", s.guest)
 		_, err = cm.Dial(s.ctx, qp, remote, cm.Params{})
-		s.expectPeersData(s.expectRejected(err, cm.ReasonConsumer).PrivateData, 148)
+		s.expectPeersData(s.expectRejected(err, cm.ReasonConsumer), 148)
 		peer.Succeed(s)
 	})
 }
