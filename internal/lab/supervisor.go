@@ -15,6 +15,9 @@ import (
 	"syscall"
 )
 
+// homePattern names the directory that a package's tests run in. Paths of sockets must be short.
+const homePattern = "h*"
+
 // supervise runs this test binary again in a lab, and returns its exit status.
 func supervise(driver Driver) int {
 	err := runInLab(driver)
@@ -52,7 +55,8 @@ func runInLab(driver Driver) error {
 	return err
 }
 
-// borrow waits its turn for a lab that outlives this process, and boots it unless it answers.
+// borrow waits its turn for a lab that outlives this process, and boots it unless it answers and
+// its last tests have cleaned up.
 func (i instance) borrow(driver Driver) error {
 	// The descriptor, and so the lock, lasts until this process ends.
 	lock, err := syscall.Open("/run/linuxlab-"+i.name+".lock", syscall.O_CREAT|syscall.O_CLOEXEC, 0o600)
@@ -62,7 +66,8 @@ func (i instance) borrow(driver Driver) error {
 	if err != nil {
 		return fmt.Errorf("locking the lab %s: %w", i.name, err)
 	}
-	if exec.Command("env", i.linuxlab("guest", "true")...).Run() == nil {
+	leftovers, _ := filepath.Glob(filepath.Join(i.shared(), homePattern))
+	if len(leftovers) == 0 && exec.Command("env", i.linuxlab("guest", "true")...).Run() == nil {
 		return nil
 	}
 	return errors.Join(run(i.linuxlab("down")...), run(i.linuxlab("up", string(driver))...))
@@ -70,7 +75,7 @@ func (i instance) borrow(driver Driver) error {
 
 func (i instance) runTests() error {
 	// The checkout and Go's build directory may be closed to other users.
-	home, err := os.MkdirTemp(i.shared(), "")
+	home, err := os.MkdirTemp(i.shared(), homePattern)
 	if err != nil {
 		return err
 	}
