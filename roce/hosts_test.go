@@ -127,11 +127,19 @@ func (h *host) expectNothing() {
 
 const ok = verbs.StatusSuccess
 
+// entropy has a prime length, so that no misplacement by whole packets goes unseen.
+var entropy = func() []byte {
+	b := make([]byte, 1_000_003)
+	must(rand.NewChaCha8([32]byte{}).Read(b))
+	return b
+}()
+
+// noise returns n bytes that differ from call to call.
 func noise(n int) []byte {
-	var seed [32]byte
-	seed[0] = rand.N[byte](255)
 	b := make([]byte, n)
-	must(rand.NewChaCha8(seed).Read(b))
+	for done := copy(b, entropy[rand.N(len(entropy)):]); done < n; {
+		done += copy(b[done:], entropy)
+	}
 	return b
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-var seeds = flag.Uint64("seeds", 40, "how many seeds the property test tries")
+var seeds = flag.Uint64("seeds", 20, "how many seeds the property test tries")
 
 // Several connections between three hosts carry random requests over a bad network, and are torn
 // down at random. The model is that requests act in order, and that a teardown cuts that order

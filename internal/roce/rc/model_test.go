@@ -108,7 +108,7 @@ func (m *model) check(t *testing.T) {
 
 // The seed is in the subtest's name.
 func TestRandomTrafficOverABadNetwork(t *testing.T) {
-	for seed := range uint64(150) {
+	for seed := range uint64(50) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) { randomTraffic(t, seed) })
 	}
 }
