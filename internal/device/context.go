@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/doorbell"
 	"github.com/verbena-rdma/verbena/internal/seal"
+	"github.com/verbena-rdma/verbena/internal/stats"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
