@@ -1,0 +1,127 @@
+//go:build interop
+
+// Package smblab sets up SMB servers, bridges and mounts in the lab, for any transport.
+package smblab
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/smb/samba"
+)
+
+// The TCP ports on the lab's loopback.
+const (
+	SambaPort   = 4440
+	ConnectPort = 4450
+)
+
+// StartSamba runs Samba on loopback, as an ordinary user, until the test ends.
+func StartSamba(t testing.TB, options ...string) (samba.Server, *lab.Process) {
+	t.Helper()
+	// t.TempDir's name is too long for the Unix sockets that Samba puts there.
+	server := samba.Server{Dir: strings.TrimSpace(lab.Host.Run(t, "mktemp", "-d", "-p", "/tmp")), Port: SambaPort}
+	t.Cleanup(func() { lab.Root.Run(t, "rm", "-rf", server.Dir) })
+	if err := server.Configure(); err != nil {
+		t.Fatal(err)
+	}
+	process := lab.Host.Start(t, append(server.Command(), options...)...)
+	lab.Eventually(t, "Samba listens", func() bool {
+		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", SambaPort))
+		return process.Ended() || err == nil && conn.Close() == nil
+	})
+	return server, process
+}
+
+// KSMBDFiles is the guest's directory that ksmbd shares.
+const KSMBDFiles = "/run/share"
+
+// StartKSMBD runs ksmbd in the guest, with Samba's account and share name, unless it is running.
+// The share is emptied when the test ends.
+func StartKSMBD(t testing.TB) {
+	t.Helper()
+	lab.Guest.Sh(t, `[ ! -e /run/ksmbd.conf ] || exit 0
+		mkdir -p %[1]s
+		printf '[global]\n[%[2]s]\npath = %[1]s\nread only = no\nforce user = root\n' >/run/ksmbd.conf
+		modprobe ksmbd
+		ksmbd.adduser -i /run/ksmbd.users -a %[3]s -p %[4]s
+		setsid ksmbd.mountd -c /run/ksmbd.conf -u /run/ksmbd.users </dev/null &>/dev/null
+		until rdma resource show cm_id | grep 'LISTEN.*445'; do sleep 0.1; done`,
+		KSMBDFiles, samba.Share, samba.User, samba.Password)
+	t.Cleanup(func() { lab.Guest.Sh(t, "find %s -mindepth 1 -delete", KSMBDFiles) })
+}
+
+// Bridge is a running `verbena smb serve` or `verbena smb connect`.
+type Bridge struct{ *lab.Process }
+
+// Serve puts a bridge to Samba on the link to the guest. flags may choose the transport.
+func Serve(t testing.TB, flags ...string) Bridge {
+	t.Helper()
+	return StartBridge(t, append([]string{"serve", "--addr", lab.HostIPv4.String(), "--to", strconv.Itoa(SambaPort)}, flags...)...)
+}
+
+// Connect puts a bridge to the guest's ksmbd on ConnectPort. flags may choose the transport.
+func Connect(t testing.TB, flags ...string) Bridge {
+	t.Helper()
+	return StartBridge(t, append([]string{"connect", lab.GuestIPv4.String(), "--listen", strconv.Itoa(ConnectPort)}, flags...)...)
+}
+
+// StartBridge runs `verbena smb` with args, as an ordinary user, and waits until it listens.
+func StartBridge(t testing.TB, args ...string) Bridge {
+	t.Helper()
+	process := lab.Host.Start(t, slices.Concat([]string{lab.Verbena(t), "smb"}, args)...)
+	process.Await(t, "Listening")
+	return Bridge{process}
+}
+
+// Traffic is how the data of a bridge's connections has travelled, in bytes.
+type Traffic struct{ PlacedReads, PlacedWrites, Messages int }
+
+// Stop ends the bridge, which must have warned of nothing, and adds up the counters in its log.
+func (b Bridge) Stop(t testing.TB) Traffic {
+	t.Helper()
+	b.Signal(t, syscall.SIGTERM)
+	b.Succeed(t)
+	log := b.Stderr()
+	if strings.Contains(log, "WRN") {
+		t.Errorf("the bridge warned:\n%s", log)
+	}
+	sum := func(name string) (total int) {
+		for _, match := range regexp.MustCompile(name+`=(\d+)`).FindAllStringSubmatch(log, -1) {
+			n, _ := strconv.Atoi(match[1])
+			total += n
+		}
+		return total
+	}
+	traffic := Traffic{sum("placed_read_bytes"), sum("placed_write_bytes"), sum("message_bytes")}
+	t.Logf("%+v", traffic)
+	return traffic
+}
+
+// CheckPlaced fails unless size bytes went by RDMA each way, and next to nothing in messages.
+func (traffic Traffic) CheckPlaced(t testing.TB, size int) {
+	t.Helper()
+	if traffic.PlacedReads < size || traffic.PlacedWrites < size || traffic.Messages > size/20 {
+		t.Errorf("%+v, want %d bytes placed each way and under a twentieth of that in messages", traffic, size)
+	}
+}
+
+// Mount mounts the share of [Serve] in the guest by SMB Direct. It returns the mount point, and a
+// function that unmounts it before the test's end does.
+func Mount(t testing.TB, options string) (dir string, unmount func()) {
+	t.Helper()
+	dir = filepath.Join("/run/mnt", t.Name())
+	// With a shared socket, a mount would reuse the dying connection of the previous test.
+	lab.Guest.Sh(t, "mkdir -p %s; mount -t cifs //%v/%s %[1]s -o rdma,nosharesock,user=%[4]s,pass=%s,%s",
+		dir, lab.HostIPv4, samba.Share, samba.User, samba.Password, options)
+	t.Cleanup(func() { lab.Guest.Sh(t, "! grep -q ' %s ' /proc/mounts || umount -clf %[1]s", dir) })
+	return dir, func() { lab.Guest.Run(t, "umount", dir) }
+}

@@ -1,0 +1,105 @@
+//go:build interop
+
+// Package smb tests the SMB Direct bridges against cifs.ko, ksmbd, Samba and smbclient.
+package smb
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/lab/smblab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m, lab.RXE) }
+
+const (
+	mib        = 1 << 20
+	folderSize = 20_000
+)
+
+// guestMessages returns how many SENDs the guest's device has received, by its own count.
+func guestMessages(t *testing.T) int {
+	t.Helper()
+	n, err := strconv.Atoi(strings.TrimSpace(lab.Guest.Run(t, "cat", "/sys/class/infiniband/rxe0/ports/1/hw_counters/rdma_recvs")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+// checkBulkIsPlaced checks the bridge's counters, and that Linux received far fewer fragments than
+// size bytes would have taken.
+func checkBulkIsPlaced(t *testing.T, size int, copyBothWays func() smblab.Traffic) {
+	t.Helper()
+	before := guestMessages(t)
+	copyBothWays().CheckPlaced(t, size)
+	const fragment = 1340
+	if n := guestMessages(t) - before; n == 0 || n > size/fragment/4 {
+		t.Errorf("the guest received %d SENDs for %d bytes", n, size)
+	}
+}
+
+func TestMountPlacesDirectly(t *testing.T) {
+	// 3.0 has no remote invalidation.
+	for dialect, size := range map[string]int{"3.0": 16 * mib, "3.02": 256 * mib, "3.1.1": 256 * mib} {
+		t.Run(dialect, func(t *testing.T) {
+			checkBulkIsPlaced(t, size, func() smblab.Traffic { return smblab.CopyThroughMount(t, "vers="+dialect, size) })
+		})
+	}
+}
+
+func TestProtectedMountUsesMessages(t *testing.T) {
+	const size = 8*mib + 5
+	for name, options := range map[string]string{"sign": "vers=3.1.1,sign", "seal": "vers=3.1.1,seal,rsize=131072"} {
+		t.Run(name, func(t *testing.T) {
+			if traffic := smblab.CopyThroughMount(t, options, size); traffic.PlacedReads+traffic.PlacedWrites > 0 || traffic.Messages < 2*size {
+				t.Errorf("%+v, want everything in messages", traffic)
+			}
+		})
+	}
+}
+
+func TestSealedMountWithLargeReadsIsToldWhatToChange(t *testing.T) {
+	server, _ := smblab.StartSamba(t)
+	smblab.WriteRandom(t, filepath.Join(server.Files(), "large"), 4*mib)
+	bridge := smblab.Serve(t)
+	mount, _ := smblab.Mount(t, "vers=3.1.1,seal")
+	lab.Guest.Start(t, "dd", "if="+mount+"/large", "of=/dev/null", "bs=2M", "iflag=direct")
+	bridge.Await(t, "rsize=131072")
+}
+
+func folderNames() []string {
+	names := make([]string, folderSize)
+	for i := range names {
+		names[i] = fmt.Sprintf("entry-%05d", i)
+	}
+	return names
+}
+
+func checkListing(t *testing.T, listing string) {
+	t.Helper()
+	names := slices.DeleteFunc(strings.Fields(listing), func(word string) bool { return !strings.HasPrefix(word, "entry-") })
+	if slices.Sort(names); !slices.Equal(names, folderNames()) {
+		t.Errorf("the listing has %d names, and is not that of the %d files", len(names), folderSize)
+	}
+}
+
+func TestMountListsLargeFolder(t *testing.T) {
+	server, _ := smblab.StartSamba(t)
+	for _, name := range folderNames() {
+		if err := os.WriteFile(filepath.Join(server.Files(), name), nil, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	bridge := smblab.Serve(t)
+	mount, unmount := smblab.Mount(t, "vers=3.1.1")
+	checkListing(t, lab.Guest.Run(t, "ls", "-f", mount))
+	unmount()
+	bridge.Stop(t)
+}
