@@ -127,13 +127,16 @@ func (c *Context) release() {
 	c.adapter.contexts = slices.DeleteFunc(c.adapter.contexts, func(other *Context) bool { return other == c })
 }
 
-// TakePosted makes the engine copy the requests whose doorbells have been rung, without waiting
-// for its next round.
-func (c *Context) TakePosted() {
-	_ = c.adapter.Do(func() error { // A closed adapter has no requests.
+// CatchUp makes the engine take the requests whose doorbells have been rung and start on them,
+// without waiting for its next round.
+func (c *Context) CatchUp() {
+	a := c.adapter
+	_ = a.Do(func() error { // A closed adapter has no requests.
 		// Deferred doorbells come a chunk at a time, and posters may never stop ringing.
-		for rounds := len(c.slots); rounds > 0 && c.answerDoorbells(); rounds-- {
+		for rounds := len(c.slots); rounds > 0 && c.answerDoorbells(); {
+			rounds--
 		}
+		a.transport.Transmit(a.clock.Now())
 		return nil
 	})
 }

@@ -144,6 +144,9 @@ func (c *Context) Execute(in *Call) (abi.Response, error) {
 	if err != nil {
 		return abi.Response{}, err
 	}
+	// A card has started on a request before the next system call gets anywhere. Programs rely on
+	// that when they post and then destroy the address handle, or disconnect.
+	c.device.CatchUp()
 	command, ok := commands[header.Command]
 	switch {
 	case !ok:

@@ -39,8 +39,6 @@ func (c call) destroyAH(in *abi.Named) (none abi.None, err error) {
 	if err != nil {
 		return none, err
 	}
-	// Cards copy the address when a request is posted, and programs rely on that.
-	c.device.TakePosted()
 	c.locked(func() { c.ahs.Remove(in.Handle) })
 	return none, ah.Close()
 }
