@@ -67,8 +67,8 @@ func TestCasesAlternateAndAreJudgedByMedians(t *testing.T) {
 	}
 	want := []string{
 		"Case|Median, x|Range", "a|20|10 to 90", "b|40|1 to 41", "c|failed|",
-		"Comparison|Ratio|Target", "a ÷ b|0.50|at least 0.5: met", "a ÷ b|0.50|at least 0.6: MISSED",
-		"b ÷ a|2.00|at most 2: met", "b ÷ a|2.00|at most 1.9: MISSED", "c ÷ a||not measured",
+		"Comparison|Ratio|Target", "a ÷ b|0.500|at least 0.5: met", "a ÷ b|0.500|at least 0.6: MISSED",
+		"b ÷ a|2.000|at most 2: met", "b ÷ a|2.000|at most 1.9: MISSED", "c ÷ a||not measured",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got\n%q\nwant\n%q", got, want)

@@ -72,7 +72,7 @@ func (r report) judge(t target) []string {
 	} else if t.atMost > 0 {
 		verdict = fmt.Sprintf("at most %g: %s", t.atMost, words[ratio <= t.atMost])
 	}
-	return []string{name, fmt.Sprintf("%.2f", ratio), verdict}
+	return []string{name, fmt.Sprintf("%.3f", ratio), verdict}
 }
 
 func (r report) writeText(out io.Writer) {
