@@ -34,6 +34,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newPerfCommand())
 	root.AddCommand(newPingCommand())
+	root.AddCommand(newRDSCommand())
 	root.AddCommand(newSMBCommand())
 	root.AddCommand(daemonCommands()...)
 	root.AddCommand(newVersionCommand())

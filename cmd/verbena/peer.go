@@ -84,10 +84,12 @@ func (f *deviceFlags) ownPeerArgs() []string {
 	if f.transport.iWARP {
 		return append(f.transportArgs(), "--no-crc="+strconv.FormatBool(f.noCRC), "--verbose="+strconv.FormatBool(f.verbose))
 	}
-	args := []string{
-		"--socket-buffer=" + f.socketBuffer.String(),
-		"--no-gso=" + strconv.FormatBool(f.noGSO),
-		"--verbose=" + strconv.FormatBool(f.verbose),
+	args := []string{"--verbose=" + strconv.FormatBool(f.verbose)}
+	if f.socketBuffer != 0 {
+		args = append(args, "--socket-buffer="+f.socketBuffer.String())
+	}
+	if f.noGSO {
+		args = append(args, "--no-gso")
 	}
 	if f.faults.Active() {
 		// With the same seed, the two directions would suffer in step.

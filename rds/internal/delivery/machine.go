@@ -52,8 +52,8 @@ type Machine struct {
 	// unrequested is the weight of what was sent since an acknowledgement was last asked for.
 	unrequested int
 	// own counts the pings and pongs in queue.
-	own    int
-	mapDue bool
+	own                   int
+	mapDue, everCongested bool
 
 	expected wire.Sequence
 	// received is the latest message of the present link, and reported the latest told to the peer.
@@ -67,7 +67,10 @@ type Machine struct {
 
 // New returns a machine that has sent and received nothing.
 func New(config Config) *Machine {
-	return &Machine{Config: config, Arena: buffer.Arena{Pool: config.Pool}, next: config.First, mapDue: true}
+	return &Machine{
+		Config: config, Arena: buffer.Arena{Pool: config.Pool}, next: config.First,
+		mapDue: true, everCongested: *config.Congestion != wire.CongestionMap{},
+	}
 }
 
 // Rewind prepares for another link. The last one must have finished its transfers.

@@ -26,7 +26,7 @@ func (m *Machine) Receive(h *wire.Header, body Body) error {
 	}
 	probe := h.Source == wire.ProbePort && h.Dest == wire.PingPort || h.Source == wire.PingPort && h.Dest == wire.ProbePort
 	if probe {
-		m.Meet(h.Extensions.Options().Generation)
+		m.meet(h.Extensions.Options().Generation)
 	}
 	m.received = h.Sequence
 	m.ackDue = m.ackDue || h.Flags&wire.AckRequired != 0
@@ -90,15 +90,28 @@ func (m *Machine) Congested(port uint16) bool {
 	return m.peerCongestion != nil && m.peerCongestion.Has(port)
 }
 
-// Meet takes the generation that the peer has announced, if any.
-func (m *Machine) Meet(generation wire.Generation) {
+// Greet takes the generation with which a Verbena peer begins a link; other peers have none. Such a
+// peer forgets our congestion map when we restart, so it need not be sent one that was always empty.
+func (m *Machine) Greet(generation wire.Generation) {
 	if generation == 0 {
 		return
 	}
-	if m.peerGeneration != 0 && generation != m.peerGeneration {
+	if m.meet(generation) {
+		m.peerCongestion = nil
+		m.User.CongestionChanged()
+	}
+	m.mapDue = m.mapDue && m.everCongested
+}
+
+func (m *Machine) meet(generation wire.Generation) (restarted bool) {
+	if generation == 0 {
+		return false
+	}
+	if restarted = m.peerGeneration != 0 && generation != m.peerGeneration; restarted {
 		m.restarted()
 	}
 	m.peerGeneration = generation
+	return restarted
 }
 
 func (m *Machine) restarted() {

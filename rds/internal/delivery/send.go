@@ -78,7 +78,7 @@ func (m *Machine) Nudge(count int) {
 }
 
 // AnnounceCongestion has the local congestion map sent before the next datagram.
-func (m *Machine) AnnounceCongestion() { m.mapDue = true }
+func (m *Machine) AnnounceCongestion() { m.mapDue, m.everCongested = true, true }
 
 // Unsent returns how many datagrams the present link has yet to take.
 func (m *Machine) Unsent() int { return m.queue.Len() - m.cursor }

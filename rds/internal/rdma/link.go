@@ -136,7 +136,7 @@ func (l *link) start(offer *wire.Offer) {
 		t.Counters[tally.CacheRebuilds]++
 	}
 	l.credits, l.ring.target, l.phase = newCredits(idleRing, offer.Credit), idleRing, running
-	l.end.Machine.Meet(offer.Generation)
+	l.end.Machine.Greet(offer.Generation)
 	l.end.Up()
 	l.advance()
 }

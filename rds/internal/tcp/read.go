@@ -95,7 +95,7 @@ func (l *link) take(h *wire.Header, body delivery.Body) error {
 		l.heard, l.acks = true, isHello(h)
 		l.end.Up()
 		if l.acks {
-			m.Meet(h.Extensions.Options().Generation)
+			m.Greet(h.Extensions.Options().Generation)
 			return nil
 		}
 	}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/internal/hostaddr"
+	"github.com/verbena-rdma/verbena/internal/rdsstress"
+	"github.com/verbena-rdma/verbena/rds"
+)
+
+func newRDSInfoCommand() *cobra.Command {
+	var f rdsFlags
+	var port uint16
+	command := &cobra.Command{
+		Use:   "info [PEER]",
+		Short: "Show a listener's connections, sockets and counters, as rds-info does",
+		Long: "Ask the `verbena rds stress` listener at PEER, or at 127.0.0.1, for the state of its node.\n" +
+			"The question travels over RDS, so its own connection is among those shown.",
+		Args:              optionalPeer,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := f.check(); err != nil {
+				return usageError(command, err)
+			}
+			ctx := command.Context()
+			peer, err := f.device.resolvePeer(ctx, append(args, hostaddr.Loopback.String())[0])
+			if err != nil {
+				return err
+			}
+			return f.withNode(ctx, peer, func(node *rds.Node) error {
+				listener := netip.AddrPortFrom(peer, port)
+				info, err := rdsstress.Inquire(ctx, node, listener)
+				if err != nil {
+					return f.explainNoListener(err, listener)
+				}
+				return printRDSInfo(command.OutOrStdout(), info, f.json)
+			})
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.Uint16VarP(&port, "port", "p", rdsstress.Port, "the listener's RDS `PORT`")
+	f.register(flags, "I")
+	return command
+}
+
+func printRDSInfo(out io.Writer, info rds.Info, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(out).Encode(info)
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "LOCAL\tPEER\tTOS\tSTATE\tRECONNECTS\tNEXT TX\tNEXT RX\tUNACKED\tFRAGMENT\tBUFFERS\tERROR")
+	for _, c := range info.Connections {
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%d\t%d\t%d\t%d\t%d\t%d\t%s\n", inert(c.Local), inert(c.Peer), c.TOS, inert(c.State),
+			c.Reconnects, c.NextSend, c.NextReceive, c.Unacknowledged, c.FragmentSize, c.FragmentBytes, inert(c.Error))
+	}
+	if len(info.Sockets) > 0 {
+		fmt.Fprintln(table, "\nSOCKET\tUNREAD\tREAD BUFFER\tUNACKED\tWRITE BUFFER\tCONGESTED")
+	}
+	for _, s := range info.Sockets {
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%t\n", inert(s.Local), s.Unread, s.ReadBuffer, s.Unacknowledged, s.WriteBuffer, s.Congested)
+	}
+	fmt.Fprintf(table, "\nCOUNTER\tVALUE\nbuffer_bytes\t%d\n", info.BufferBytes)
+	for _, name := range slices.Sorted(maps.Keys(info.Counters)) {
+		fmt.Fprintf(table, "%s\t%d\n", inert(name), info.Counters[name])
+	}
+	return table.Flush()
+}
+
+// inert returns the text of a value that came from a peer, with nothing that a terminal acts on.
+func inert[T any](value T) string {
+	quoted := strconv.Quote(fmt.Sprint(value))
+	return quoted[1 : len(quoted)-1]
+}

@@ -1,0 +1,226 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/internal/hostaddr"
+	"github.com/verbena-rdma/verbena/internal/ownpeer"
+	"github.com/verbena-rdma/verbena/internal/rdsstress"
+	"github.com/verbena-rdma/verbena/internal/units"
+	"github.com/verbena-rdma/verbena/rds"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+type rdsStressFlags struct {
+	rdsFlags
+	plan                  rdsstress.Plan
+	request, ack, rdma    units.Size
+	duration              units.Duration
+	peer                  string
+	port                  uint16
+	failover              int
+	listen, summary, info bool
+}
+
+func newRDSStressCommand() *cobra.Command {
+	f := &rdsStressFlags{request: 1024, ack: 256, duration: units.Duration(3 * time.Second)}
+	command := &cobra.Command{
+		Use:   "stress [PEER]",
+		Short: "Measure and check RDS with requests and acks, as rds-stress does",
+		Long: "Send numbered requests to a listener, and check that each arrives once and in order. The listener is\n" +
+			"this command with --listen, or with -r and no peer; Linux's rds-stress cannot stand in for it.\n" +
+			"With neither a peer nor -r, stress starts its own: a second process, on loopback.",
+		Example: "  verbena rds stress -t 4 -d 16 -v\n" +
+			"  verbena rds stress -q 1M -a 0           # one way, as fast as it goes\n" +
+			"  verbena rds stress --failover 1000\n" +
+			"  verbena rds stress -r 192.0.2.1         # listen\n" +
+			"  verbena rds stress -s 192.0.2.1 -D 64K",
+		Args:              optionalPeer,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              f.run,
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&f.peer, "peer", "s", "", "the listener's `HOST`, in place of PEER")
+	flags.BoolVar(&f.listen, "listen", false, "serve clients until interrupted, on -r or 127.0.0.1")
+	flags.Uint16VarP(&f.port, "port", "p", rdsstress.Port, "the listener's RDS `PORT`")
+	flags.IntVarP(&f.plan.Tasks, "tasks", "t", 1, "`COUNT` of sockets on each side")
+	flags.IntVarP(&f.plan.Depth, "depth", "d", 1, "`COUNT` of a task's requests that wait for their ack")
+	flags.VarP(&f.request, "request", "q", "size of a request")
+	flags.VarP(&f.ack, "ack", "a", "size of an ack; with 0 there is none, and no depth")
+	flags.VarP(&f.rdma, "rdma", "D", "size of an RDMA READ or WRITE for each request")
+	flags.VarP(&f.duration, "duration", "T", "time to run; 0 goes on until interrupted")
+	flags.Uint8VarP(&f.plan.TOS, "tos", "Q", 0, "type of service, from 0 to 255")
+	flags.BoolVarP(&f.plan.Verify, "verify", "v", false, "compare every byte")
+	flags.BoolVarP(&f.summary, "summary", "z", false, "print the summary only")
+	flags.IntVar(&f.failover, "failover", 0, "run a task on each of `N` connections, break all at once, and time the recovery")
+	flags.BoolVar(&f.info, "info", false, "print this side's connections and counters at the end")
+	f.register(flags, "r")
+	return command
+}
+
+func (f *rdsStressFlags) run(command *cobra.Command, args []string) error {
+	if f.peer != "" {
+		args = append(args, f.peer)
+	}
+	if err := optionalPeer(command, args); err != nil {
+		return err
+	}
+	if err := errors.Join(checkRole(f.listen, f.port, args), f.check("tos", "rdma"), f.makePlan()); err != nil {
+		return usageError(command, err)
+	}
+	ctx, out := command.Context(), command.OutOrStdout()
+	if f.listen || len(args) == 0 && len(f.device.addrs) > 0 {
+		return f.withNode(ctx, netip.Addr{}, func(node *rds.Node) error { return f.serve(command, node) })
+	}
+	peer, stop, err := f.findPeer(ctx, args, f.port)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if err := f.addFailoverAddrs(ctx, peer); err != nil {
+		return err
+	}
+	return f.withNode(ctx, peer, func(node *rds.Node) error { return f.stress(ctx, out, node, netip.AddrPortFrom(peer, f.port)) })
+}
+
+func (f *rdsStressFlags) makePlan() error {
+	p := &f.plan
+	p.Request, p.Ack, p.RDMA, p.Duration = int(f.request), int(f.ack), int(f.rdma), time.Duration(f.duration)
+	if p.Failover = f.device.given("failover"); p.Failover {
+		if f.device.given("tasks") {
+			return errors.New("--failover has one task for each connection: leave out --tasks")
+		}
+		p.Tasks = f.failover
+	}
+	return p.Check()
+}
+
+// addFailoverAddrs sees to it that there are enough local addresses for the connections.
+func (f *rdsStressFlags) addFailoverAddrs(ctx context.Context, peer netip.Addr) error {
+	each := rdsstress.TypesOfService
+	if f.transport.tcp {
+		each = 1
+	}
+	needed := (f.failover + each - 1) / each
+	if needed <= 1 {
+		return nil
+	}
+	addrs, err := f.device.givenAddrs(ctx, peer)
+	if err != nil {
+		return err
+	}
+	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return addr.Is4() != peer.Is4() })
+	for len(addrs) < needed {
+		if !peer.IsLoopback() || !peer.Is4() {
+			return fmt.Errorf("%d connections need %d local addresses in -r: each has %d to the peer", f.failover, needed, each)
+		}
+		addr, err := hostaddr.FreeLoopback()
+		if err != nil {
+			return err
+		}
+		if addr != peer && !slices.Contains(addrs, addr) {
+			addrs, f.device.addrs = append(addrs, addr), append(f.device.addrs, addr.String())
+		}
+	}
+	return nil
+}
+
+func (f *rdsStressFlags) serve(command *cobra.Command, node *rds.Node) error {
+	listener, err := rdsstress.Listen(node, f.port)
+	if err != nil {
+		return err
+	}
+	if !f.json {
+		fmt.Fprintf(command.OutOrStdout(), "Listening on %s, RDS port %d, over %v. Ctrl-C stops.\n", joinAddrs(node.Addrs()), f.port, &f.transport)
+	}
+	ownpeer.Ready()
+	logger := f.device.logger()
+	err = listener.Serve(command.Context(), func(client netip.AddrPort, err error) {
+		logger.Warn("task failed", "client", client, "error", err)
+	})
+	switch {
+	case !errors.Is(err, context.Canceled):
+		return err
+	case f.info:
+		return printRDSInfo(command.OutOrStdout(), node.Info(), f.json)
+	}
+	return nil
+}
+
+// explainNoListener adds the cure to [rdsstress.ErrNoListener].
+func (f *rdsFlags) explainNoListener(err error, listener netip.AddrPort) error {
+	if errors.Is(err, rdsstress.ErrNoListener) {
+		return fmt.Errorf("%w\nRun this there first:\n  verbena rds stress -r %v -p %d --transport %v", err, listener.Addr(), listener.Port(), &f.transport)
+	}
+	return err
+}
+
+func (f *rdsStressFlags) stress(ctx context.Context, out io.Writer, node *rds.Node, listener netip.AddrPort) error {
+	rows := 0
+	row := func(label string, s rdsstress.Sample) {
+		if rows++; rows == 1 {
+			fmt.Fprintf(out, "%8s %12s %13s %13s %13s %10s\n", "", "requests/s", "tx [MiB/s]", "rx [MiB/s]", "RDMA [MiB/s]", "rtt [µs]")
+		}
+		mib := s.Rate() / float64(units.MiB)
+		fmt.Fprintf(out, "%8s %12.0f %13.2f %13.2f %13.2f %10.1f\n", label, s.Rate(),
+			mib*float64(f.request), mib*float64(f.ack), mib*float64(f.rdma), micros(s.RoundTrip()))
+	}
+	result, err := rdsstress.Run(ctx, node, listener, f.plan, func(s rdsstress.Sample) {
+		if !f.json && !f.summary {
+			row(fmt.Sprintf("%d s", rows+1), s)
+		}
+	})
+	switch {
+	case err != nil:
+		return f.explainNoListener(err, listener)
+	case f.json:
+		return f.printJSON(out, result, node.Info())
+	}
+	row("average", result.Sample)
+	fmt.Fprintf(out, "\n%d requests arrived once and in order", result.Requests)
+	if f.plan.Verify {
+		fmt.Fprint(out, ", every byte verified")
+	}
+	if fmt.Fprintln(out, "."); f.plan.Failover {
+		fmt.Fprintf(out, "Connections broken at once: %d. All carried traffic again after %v.\n", result.Broken, result.Recovery.Round(10*time.Microsecond))
+	}
+	if f.info {
+		fmt.Fprintln(out)
+		return printRDSInfo(out, node.Info(), false)
+	}
+	return nil
+}
+
+func (f *rdsStressFlags) printJSON(out io.Writer, r rdsstress.Result, info rds.Info) error {
+	object := struct {
+		rdsstress.Plan
+		Transport         string               `json:"transport"`
+		Seconds           float64              `json:"seconds"`
+		Requests          uint64               `json:"requests"`
+		MessagesPerSecond float64              `json:"messages_per_second"`
+		BytesPerSecond    float64              `json:"bytes_per_second"`
+		RoundTrip         float64              `json:"rtt_us"`
+		Broken            int                  `json:"broken_connections,omitempty"`
+		Recovery          float64              `json:"recovery_seconds,omitempty"`
+		Counters          verbs.Counters       `json:"counters"`
+		Connections       []rds.ConnectionInfo `json:"connections,omitempty"`
+	}{
+		Plan: f.plan, Transport: f.transport.String(), Seconds: r.Elapsed.Seconds(), Requests: r.Requests,
+		MessagesPerSecond: r.Rate(), BytesPerSecond: r.Rate() * float64(f.request+f.ack+f.rdma), RoundTrip: micros(r.RoundTrip()),
+		Broken: r.Broken, Recovery: r.Recovery.Seconds(), Counters: info.Counters,
+	}
+	if f.info {
+		object.Connections = info.Connections
+	}
+	return json.NewEncoder(out).Encode(object)
+}

@@ -1,0 +1,212 @@
+package rdsstress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rds"
+	"github.com/verbena-rdma/verbena/verbs"
+)
+
+// abandonAfter is how long a task may go without a request before its client counts as gone.
+const abandonAfter = 2 * time.Minute
+
+// Listener serves the tasks of clients.
+type Listener struct {
+	node  *rds.Node
+	ports []*rds.Socket
+	// tasks and memory are what is being served.
+	tasks, memory atomic.Int64
+}
+
+// Listen opens port on all of node's addresses. Closing the node releases them.
+func Listen(node *rds.Node, port uint16) (*Listener, error) {
+	l := &Listener{node: node}
+	for _, addr := range node.Addrs() {
+		socket, err := node.Listen(netip.AddrPortFrom(addr, port))
+		if err != nil {
+			return nil, err
+		}
+		l.ports = append(l.ports, socket)
+	}
+	return l, nil
+}
+
+// Serve serves until ctx ends or the node fails. failed is told of each task that goes wrong, from
+// several goroutines.
+func (l *Listener) Serve(ctx context.Context, failed func(client netip.AddrPort, err error)) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var running sync.WaitGroup
+	for _, port := range l.ports {
+		running.Go(func() { stop(l.takeOrders(ctx, port, &running, failed)) })
+	}
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+// interruptWith makes the calls on s fail once ctx has ended.
+func interruptWith(ctx context.Context, s *rds.Socket) (release func() bool) {
+	return context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) }) // A closed socket fails them anyway.
+}
+
+func (l *Listener) takeOrders(ctx context.Context, port *rds.Socket, running *sync.WaitGroup, failed func(netip.AddrPort, error)) error {
+	defer interruptWith(ctx, port)()
+	buf := make([]byte, rds.MaxDatagram)
+	for {
+		received, err := port.Receive(buf)
+		if err != nil {
+			return err
+		}
+		o, err := parseControl[order](buf[:received.Length])
+		if err == nil && l.tasks.Load() >= 2*MaxTasks {
+			err = errors.New("too many clients")
+		}
+		if err != nil {
+			failed(received.From, err)
+			continue
+		}
+		l.tasks.Add(1)
+		running.Go(func() {
+			defer l.tasks.Add(-1)
+			if err := l.answer(ctx, port.AddrPort().Addr(), received.From, o); err != nil && ctx.Err() == nil {
+				failed(received.From, err)
+			}
+		})
+	}
+}
+
+// answer has a socket of its own, so that a client that has gone holds up no other.
+func (l *Listener) answer(ctx context.Context, local netip.Addr, client netip.AddrPort, o order) error {
+	socket, err := l.node.Listen(netip.AddrPortFrom(local, 0))
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer interruptWith(ctx, socket)()
+	s := &service{socket: socket, client: client}
+	go s.watch(ctx, stop)
+
+	var result outcome
+	switch {
+	case o.Version != version:
+		err = fmt.Errorf("the client's verbena speaks version %d of the test, and the listener's %d", o.Version, version)
+	case o.Work == nil:
+		result.Info = l.info()
+	default:
+		s.Work = *o.Work
+		err = l.serve(ctx, s)
+		result.Requests = s.requests.Load()
+	}
+	if err != nil {
+		result.Error = fmt.Sprintf("%.150s", err)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return errors.Join(err, sendControl(socket, client, result), socket.Flush(ctx))
+}
+
+// info returns as much of the node's Info as fits a datagram.
+func (l *Listener) info() *rds.Info {
+	info := l.node.Info()
+	for len(encodeControl(outcome{Info: &info})) > rds.MaxDatagram {
+		info.Connections, info.Sockets = info.Connections[:len(info.Connections)*3/4], info.Sockets[:len(info.Sockets)/2]
+	}
+	return &info
+}
+
+func (l *Listener) serve(ctx context.Context, s *service) error {
+	if err := s.check(); err != nil {
+		return err
+	}
+	defer l.memory.Add(-int64(s.memory()))
+	if l.memory.Add(int64(s.memory())) > maxMemory || l.tasks.Load() > MaxTasks {
+		return errors.New("the listener is too busy")
+	}
+	if err := s.socket.SetTOS(s.TOS); err != nil {
+		return err
+	}
+	if err := sendControl(s.socket, s.client, outcome{}); err != nil {
+		return err
+	}
+	return s.run(ctx)
+}
+
+// service is the listener's side of a task.
+type service struct {
+	Work
+	socket   *rds.Socket
+	client   netip.AddrPort
+	requests atomic.Uint64
+}
+
+func (s *service) watch(ctx context.Context, stop context.CancelCauseFunc) {
+	for {
+		before := s.requests.Load()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(abandonAfter):
+		}
+		if s.requests.Load() == before {
+			stop(fmt.Errorf("silent for %v", abandonAfter))
+		}
+	}
+}
+
+func (s *service) run(ctx context.Context) error {
+	request, ack, memory := make([]byte, max(s.Request, controlSize)), make([]byte, s.Ack), make([]byte, s.RDMA)
+	for number := uint64(0); ; number++ {
+		received, err := s.socket.Receive(request)
+		if errors.Is(err, io.ErrShortBuffer) || err == nil && received.From != s.client {
+			err = errForeign
+		}
+		if err != nil {
+			return err
+		}
+		if got, _ := numberOf(request[:received.Length]); got == control {
+			return nil
+		}
+		if err := s.checkStamp("request", request[:received.Length], number, s.Request); err != nil {
+			return err
+		}
+		s.requests.Store(number + 1)
+		if s.Ack == 0 {
+			continue
+		}
+		s.stamp(ack, number)
+		if s.RDMA > 0 {
+			err = s.transfer(ctx, ack, rds.Transfer{Local: memory, Cookie: received.Cookie, Token: number})
+		} else {
+			err = s.socket.Send(rds.Message{To: s.client, Data: ack})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *service) transfer(ctx context.Context, ack []byte, t rds.Transfer) error {
+	if t.Op = verbs.OpRead; !isRead(t.Token) {
+		if t.Op = verbs.OpWrite; s.Verify {
+			copy(t.Local, pattern(t.Token, s.RDMA))
+		}
+	}
+	if err := s.socket.Send(rds.Message{To: s.client, Data: ack, Transfer: &t}); err != nil {
+		return err
+	}
+	notification, err := s.socket.NextNotification(ctx)
+	if err = errors.Join(err, notification.Err); err != nil {
+		return fmt.Errorf("%v %d: %w", t.Op, t.Token, err)
+	}
+	return s.compare(t.Op.String(), t.Local, t.Token)
+}

@@ -1,0 +1,95 @@
+// Package rdsstress is the work behind `verbena rds`: pings, a stress test and its listener.
+//
+// A client asks the listener's port for a task, and gets the answer from a socket that the listener
+// has opened for it. Numbered requests then go one way and numbered acks the other, and both sides
+// check that none is lost, doubled or out of order.
+//
+//	client                                 listener
+//	order ─────── to the listener's port ─▶
+//	      ◀────── from the task's socket ── outcome: ready, or why not
+//	request n ───────────────────────────▶  READ or WRITE, if the request has a cookie
+//	      ◀──────────────────────────────── ack n
+//	end ─────────────────────────────────▶
+//	      ◀──────────────────────────────── outcome: how many requests came, or what was wrong
+//
+// The formats are Verbena's own, not those of rds-stress.
+package rdsstress
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rds"
+)
+
+const (
+	// Port is where a listener takes orders unless told otherwise.
+	Port = 4000
+	// MaxTasks bounds the tasks of a run, and those that a listener serves at once.
+	MaxTasks = 4096
+	// TypesOfService is how many connections one pair of addresses can have on RDMA.
+	TypesOfService = 256
+
+	maxDepth = 1 << 16
+	// maxMemory bounds the buffers that the tasks of one side need.
+	maxMemory = 1 << 30
+)
+
+// Work is what one task does.
+type Work struct {
+	// Request and Ack are sizes in bytes. With no ack, only the sockets' buffers limit the requests.
+	Request int `json:"request_bytes"`
+	Ack     int `json:"ack_bytes"`
+	// RDMA is the size of the READ or WRITE that the listener does for each request, in turn.
+	RDMA int `json:"rdma_bytes"`
+	// Verify compares every byte, and not only the numbers.
+	Verify bool  `json:"verify"`
+	TOS    uint8 `json:"tos"`
+}
+
+func (w Work) check() error {
+	switch {
+	case w.Request < numberSize || w.Request > rds.MaxDatagram:
+		return fmt.Errorf("a request has %d bytes to 1MiB, not %d", numberSize, w.Request)
+	case w.Ack != 0 && w.Ack < numberSize || w.Ack > rds.MaxDatagram:
+		return fmt.Errorf("an ack has %d bytes to 1MiB, or 0 for none, not %d", numberSize, w.Ack)
+	case w.RDMA < 0 || w.RDMA > rds.MaxDatagram:
+		return fmt.Errorf("an RDMA operation has up to 1MiB, not %d bytes", w.RDMA)
+	case w.RDMA > 0 && w.Ack == 0:
+		return errors.New("RDMA operations need acks")
+	}
+	return nil
+}
+
+func (w Work) memory() int { return w.Request + w.Ack + w.RDMA }
+
+// Plan is a run.
+type Plan struct {
+	Work
+	Tasks int `json:"tasks"`
+	// Depth is how many requests of a task wait for their ack.
+	Depth int `json:"depth"`
+	// Duration of zero runs until the context ends.
+	Duration time.Duration `json:"-"`
+	// Failover gives each task a connection of its own, and breaks them all once they carry traffic.
+	// Task i then has the node's address i modulo their number, and the types of service count up.
+	Failover bool `json:"-"`
+}
+
+// Check returns what is wrong with p.
+func (p Plan) Check() error {
+	switch err := p.check(); {
+	case err != nil:
+		return err
+	case p.Tasks < 1 || p.Tasks > MaxTasks:
+		return fmt.Errorf("a run has 1 to %d tasks or connections, not %d", MaxTasks, p.Tasks)
+	case p.Depth < 1 || p.Depth > maxDepth:
+		return fmt.Errorf("the depth is 1 to %d, not %d", maxDepth, p.Depth)
+	case p.Failover && (p.Ack == 0 || p.RDMA > 0):
+		return errors.New("a failover needs acks, and cannot have RDMA operations, which are not repeated")
+	case int64(p.Tasks)*(int64(p.memory())+int64(p.Depth)*int64(p.RDMA+slotSize)) > maxMemory:
+		return errors.New("the tasks would need more than 1GiB: lower their number, the depth or the sizes")
+	}
+	return nil
+}
