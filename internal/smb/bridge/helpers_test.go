@@ -150,7 +150,7 @@ func plainData(id uint64, status uint32, data []byte) []byte {
 
 func placedData(id uint64, status uint32, length int) []byte {
 	return encode(header{Command: commandRead, MessageID: id, Status: status, Flags: flagResponse},
-		readResponse{Size: 17, DataOffset: 80, DataRemaining: uint32(length)}, byte(0))
+		readResponse{Size: 17, DataOffset: 80, DataRemaining: uint32(length)})
 }
 
 // response has the body of an error response, which serves for all that a bridge does not read.

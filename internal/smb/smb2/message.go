@@ -119,7 +119,7 @@ func (p PDU) field(name string, fixed int, offset, length uint32) ([]byte, error
 // rebuilt returns the pieces of a PDU that takes p's place in its compound.
 func (p PDU) rebuilt(fixed, variable []byte) [][]byte {
 	size := len(fixed) + len(variable)
-	padded := max(size, len(fixed)+1) // An odd StructureSize counts a byte of the variable part.
+	padded := size
 	if le.Uint32(p[nextCommandAt:]) != 0 {
 		padded = (padded + alignment - 1) &^ (alignment - 1)
 		le.PutUint32(fixed[nextCommandAt:], uint32(padded))

@@ -115,6 +115,9 @@ func (p PDU) WithRequest(r Request) [][]byte {
 		le.PutUint16(fixed[writeDataOffsetAt:], 0)
 		le.PutUint32(fixed[lengthAt:], 0)
 	}
+	if len(r.Buffer) == 0 {
+		r.Buffer = []byte{0} // The StructureSize counts one byte of it.
+	}
 	return p.rebuilt(fixed, r.Buffer)
 }
 
@@ -138,7 +141,8 @@ func (p PDU) ReadResult() (r ReadResult, err error) {
 	return r, err
 }
 
-// WithReadResult returns the pieces of the READ response p, changed to carry r.
+// WithReadResult returns the pieces of the READ response p, changed to carry r. Without data it
+// ends with its fixed fields: on SMB Direct, Linux's client reconnects if it has a byte to skip.
 func (p PDU) WithReadResult(r ReadResult) [][]byte {
 	fixed := bytes.Clone(p[:readResponseSize])
 	fixed[dataOffsetAt] = readResponseSize
