@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/clock"
-	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/iwarp/mpa"
 	"github.com/verbena-rdma/verbena/internal/iwarp/rdmap"
 	"github.com/verbena-rdma/verbena/internal/iwarp/socket"
@@ -48,6 +47,7 @@ type Conn struct {
 	taken  int
 
 	deadline       clock.Instant
+	nudgeAfter     time.Duration
 	queued, closed bool
 }
 
@@ -83,7 +83,10 @@ func (e *Engine) Connect(tcp *net.TCPConn, setup *Setup) (_ *Conn, err error) {
 	p.qp.SetState(verbs.StateRTS)
 	c.stream = rdmap.NewStream(p.qp, setup.Terms)
 	p.qp.SQ.Refill()
-	if !c.stream.Ready() {
+	if setup.Terms.Initiator {
+		c.nudgeAfter = firstNudge
+		c.expireIn(c.nudgeAfter)
+	} else if !c.stream.Ready() {
 		c.expireIn(setup.Patience)
 	}
 	c.unsent = setup.Reply
@@ -108,7 +111,7 @@ func (c *Conn) review() {
 	qp := c.endpoint.qp
 	if c.onReady != nil && c.stream.Ready() {
 		c.onReady()
-		c.onReady, c.deadline = nil, clock.Never
+		c.onReady = nil
 	}
 	if qp.State() != verbs.StateRTS {
 		c.hangUp()
@@ -242,12 +245,3 @@ func (c *Conn) report(err error) {
 	}
 }
 
-func (c *Conn) expireIn(d time.Duration) {
-	c.deadline = c.engine.now().Add(d)
-	c.engine.alarm = clock.Earliest(c.engine.alarm, c.deadline)
-}
-
-// expire gives up on the peer's ready-to-receive message, or on its closing.
-func (c *Conn) expire() {
-	c.lose(fmt.Errorf("%w: it did not say that it is ready to receive", connect.ErrTimeout))
-}

@@ -87,16 +87,11 @@ func (e *Engine) Transmit(clock.Instant) bool {
 
 // Receive implements [device.Transport].
 func (e *Engine) Receive(now clock.Instant) bool {
-	if e.alarm.Due(now) {
-		e.alarm = clock.Never
-		for c := range e.conns {
-			if c.deadline.Due(now) {
-				c.expire()
-			}
-			e.alarm = clock.Earliest(e.alarm, c.deadline)
-		}
+	due := e.alarm.Due(now)
+	if due {
+		e.expire(now)
 	}
-	return e.sockets.Poll()
+	return e.sockets.Poll() || due
 }
 
 // Backlog implements [device.Transport].

@@ -45,7 +45,7 @@ var signalSink = verbs.Remote{RKey: 1}
 
 // Backlog reports whether Frame has anything to do.
 func (s *Stream) Backlog() bool {
-	return s.signalDue || s.responseDue() || s.requestDue() != nil
+	return s.signalDue != 0 || s.responseDue() || s.requestDue() != nil
 }
 
 func (s *Stream) responseDue() bool {
@@ -81,8 +81,9 @@ func (s *Stream) requestDue() *work.Send {
 func (s *Stream) Frame(b *mpa.Batch, maxRecord int) {
 	o := &s.out
 	o.maxRecord = maxRecord
-	if s.signalDue {
+	if s.signalDue != 0 {
 		s.frameSignal(b)
+		s.signalDue = 0
 	}
 	for !b.Full() && !s.qp.Failed() {
 		w, respond := s.requestDue(), s.responseDue()
@@ -101,8 +102,7 @@ func (s *Stream) Frame(b *mpa.Batch, maxRecord int) {
 }
 
 func (s *Stream) frameSignal(b *mpa.Batch) {
-	s.signalDue = false
-	if s.terms.Signal == mpa.SignalRead {
+	if s.signalDue == mpa.SignalRead {
 		s.frameRead(b, nil, ReadRequest{Source: signalSink})
 		s.out.readMSNDone++
 		return

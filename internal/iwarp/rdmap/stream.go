@@ -30,8 +30,8 @@ type Stream struct {
 	terms mpa.Terms
 	// heard is true once a valid FPDU has come.
 	heard bool
-	// signalDue is true until the initiator's ready-to-receive message is framed.
-	signalDue bool
+	// signalDue, unless zero, is an empty message that goes before all else.
+	signalDue mpa.Signal
 
 	out outbound
 	in  inbound
@@ -43,7 +43,10 @@ type Stream struct {
 
 // NewStream starts a stream for a queue pair in RTS whose send queue has not been touched.
 func NewStream(qp *work.QP, terms mpa.Terms) *Stream {
-	s := &Stream{qp: qp, terms: terms, signalDue: terms.Initiator && terms.Signal != 0}
+	s := &Stream{qp: qp, terms: terms}
+	if terms.Initiator {
+		s.signalDue = terms.Signal
+	}
 	s.out.next, s.out.sent = qp.SQ.Head(), qp.SQ.Head()
 	s.out.reads.Resize(max(terms.ORD, 1))
 	s.in.reads.Resize(terms.IRD)
@@ -53,6 +56,15 @@ func NewStream(qp *work.QP, terms mpa.Terms) *Stream {
 
 // Ready reports whether set-up is over: a responder may have a ready-to-receive message to wait for.
 func (s *Stream) Ready() bool { return s.terms.Initiator || s.terms.Signal == 0 || s.heard }
+
+// Nudge sends an empty WRITE, which has no effect, unless the peer has been heard from. It reports
+// whether it has not.
+func (s *Stream) Nudge() bool {
+	if !s.heard && !s.out.begun && s.signalDue == 0 {
+		s.signalDue = mpa.SignalWrite
+	}
+	return !s.heard
+}
 
 var errCutShort = errors.New("the peer closed the connection in the middle of an FPDU")
 
