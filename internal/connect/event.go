@@ -42,7 +42,8 @@ const (
 	EventDisconnected EventType = 10
 	// EventDeviceClosed is the last event of an ID that is open when its manager closes.
 	EventDeviceClosed EventType = 11
-	// EventTimeWaitExit follows EventDisconnected once stray packets have left the network.
+	// EventTimeWaitExit follows EventDisconnected once stray packets have left the network. On
+	// iWARP, where TCP sees to those, there is none.
 	EventTimeWaitExit EventType = 15
 )
 

@@ -45,11 +45,11 @@ func (pd *PD) NewAH(path verbs.Path) (*AH, error) {
 	a, ah := pd.context.adapter, &AH{target: work.Target{Domain: pd.domain}}
 	var release func()
 	return ah, pd.context.create(&ah.object, "address handle", []*object{&pd.object}, func() (err error) {
-		if err := enlist(&a.census.ahs, "Limits.AHs", a.info.Limits.AHs); err != nil {
+		if ah.target.Path, release, err = a.transport.Hold(path); err != nil {
 			return err
 		}
-		if ah.target.Path, release, err = a.transport.Hold(path); err != nil {
-			a.census.ahs--
+		if err = enlist(&a.census.ahs, "Limits.AHs", a.info.Limits.AHs); err != nil {
+			release()
 		}
 		return err
 	}, func() error {

@@ -244,4 +244,3 @@ func (c *Conn) report(err error) {
 		c.onEnd = nil
 	}
 }
-

@@ -54,7 +54,8 @@ func (i *id) dial(ctx context.Context, route connect.Route, qpn verbs.QPN, offer
 		_ = tcp.Close()
 	}
 	event := connect.Event{Type: connect.EventRejected, Reason: connect.ReasonConsumer, Peer: connect.Params{PrivateData: reply.PrivateData}}
-	if errors.Is(err, syscall.ECONNREFUSED) {
+	if nobodyListens(err) {
+		m.config.Logger.Debug("the peer does not listen, or not for this MPA revision", "revision", m.config.Revision, "reason", err)
 		event.Reason = connect.ReasonNoListener
 	} else if err != nil {
 		event = failure(err)
@@ -84,12 +85,13 @@ func (m *Manager) ask(ctx context.Context, tcp *net.TCPConn, offer mpa.Offer) (m
 	if _, err := tcp.Write(request.Append(nil)); err != nil {
 		return mpa.Frame{}, err
 	}
-	reply, err := readFrame(ctx, tcp, mpa.Reply, replyFactor*m.config.Timeout)
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-		err = fmt.Errorf("the peer hung up on the MPA request (%w): it may have stopped listening, "+
-			"or not speak iWARP of MPA revision %d", err, m.config.Revision)
-	}
-	return reply, err
+	return readFrame(ctx, tcp, mpa.Reply, replyFactor*m.config.Timeout)
+}
+
+// nobodyListens also counts a peer that hangs up without a reply, as Linux does. That is what a
+// listener does that is just closing, and a port mapping that leads nowhere.
+func nobodyListens(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // conclude gives the connection to the engine if the reply is acceptable, and else says why not.

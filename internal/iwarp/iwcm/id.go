@@ -223,7 +223,6 @@ func (i *id) ended(err error) {
 	switch {
 	case i.move(established, over):
 		i.deliver(connect.Event{Type: connect.EventDisconnected, Err: err})
-		i.deliver(connect.Event{Type: connect.EventTimeWaitExit}) // TCP sees to stray packets.
 	case !i.move(joining, over):
 	case err == nil:
 		i.deliver(withdrawal)

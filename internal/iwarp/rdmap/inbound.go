@@ -225,7 +225,7 @@ func (s *Stream) terminated(payload []byte) {
 	switch {
 	case !t.HasSegment:
 		s.qp.Fail("outstanding work", fault, verbs.EventQPFatal)
-	case s.blames(&t.Segment):
+	case s.blames(&t):
 		s.qp.FailSend(fault)
 	default:
 		s.qp.Fail("an earlier "+OpcodeOf(&t.Segment).String(), fault, verbs.EventQPFatal)

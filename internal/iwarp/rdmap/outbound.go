@@ -157,12 +157,14 @@ func (s *Stream) beginRequest(w *work.Send) {
 	h.MSN, h.Word = s.out.sendMSN, uint32(key)
 }
 
-// frameRead names a sink that stands for the request's buffers, in place of their key. So a READ
-// can scatter, needs no remote rights on its buffers, and tells the peer no key.
+// sinkOf returns the sink that a READ names in place of its buffers' key. So it can scatter, needs
+// no remote rights on its buffers, and tells the peer no key.
+func sinkOf(msn ddp.MSN) verbs.Remote { return verbs.Remote{RKey: verbs.RKey(msn) | 1<<31} }
+
 func (s *Stream) frameRead(b *mpa.Batch, w *work.Send, read ReadRequest) {
 	o := &s.out
 	o.readMSN++
-	read.Sink = verbs.Remote{RKey: verbs.RKey(o.readMSN) | 1<<31}
+	read.Sink = sinkOf(o.readMSN)
 	*o.reads.At(o.reads.Tail()) = awaitedRead{w, read.Sink}
 	o.reads.Publish(1)
 	s.begin(OpReadRequest).MSN = o.readMSN
@@ -243,9 +245,9 @@ func (s *Stream) complete() {
 	}
 }
 
-// blames reports whether a segment that the peer has quoted is one of the oldest request.
-func (s *Stream) blames(h *ddp.Header) bool {
-	o, sq := &s.out, &s.qp.SQ
+// blames reports whether the segment that the peer has quoted is one of the oldest request.
+func (s *Stream) blames(t *Terminate) bool {
+	o, sq, h := &s.out, &s.qp.SQ, &t.Segment
 	if sq.Head() == o.next && (!o.begun || o.responding) {
 		return false
 	}
@@ -253,6 +255,9 @@ func (s *Stream) blames(h *ddp.Header) bool {
 	case verbs.OpWrite:
 		return OpcodeOf(h) == OpWrite && h.Sink.RKey == w.Remote.RKey && uint64(h.Sink.Addr-w.Remote.Addr) < uint64(w.Length)
 	case verbs.OpRead:
+		if t.HasRead { // Linux quotes the request rightly, but not its sequence number.
+			return t.Read.Sink == sinkOf(o.readMSNDone+1)
+		}
 		return !h.Tagged && h.Queue == readQueue && h.MSN == o.readMSNDone+1
 	default:
 		return !w.IsLocal() && !h.Tagged && h.Queue == sendQueue && h.MSN == o.sendMSNDone+1

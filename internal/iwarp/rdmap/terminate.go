@@ -3,6 +3,7 @@ package rdmap
 import (
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 
 	"github.com/verbena-rdma/verbena/internal/iwarp/ddp"
 	"github.com/verbena-rdma/verbena/internal/iwarp/mpa"
@@ -127,6 +128,12 @@ func (t *Terminate) Parse(b []byte) bool {
 	}
 	*t = Terminate{Cause: Cause(binary.BigEndian.Uint16(b))}
 	flags, b := b[2], b[terminateSize:]
+	// On little-endian machines Linux's siw lays its bit fields out from the wrong end: layer and
+	// type change places, and the flags land on reserved bits.
+	mirrored := t.Cause&0xff | Cause(bits.RotateLeft8(uint8(t.Cause>>8), 4))<<8
+	if flags&flagSegment == 0 && (bits.Reverse8(flags)&flagSegment != 0 || causeTexts[t.Cause] == "" && causeTexts[mirrored] != "") {
+		t.Cause, flags = mirrored, bits.Reverse8(flags)
+	}
 	if flags&flagSegment == 0 || len(b) < 2 {
 		return true
 	}
