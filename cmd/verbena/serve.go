@@ -21,6 +21,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/daemon/launch"
 	"github.com/verbena-rdma/verbena/internal/daemon/metrics"
 	"github.com/verbena-rdma/verbena/internal/daemon/sysfs"
+	"github.com/verbena-rdma/verbena/iwarp"
 	"github.com/verbena-rdma/verbena/roce"
 )
 
@@ -62,6 +63,9 @@ func (f *daemonFlags) request(ctx context.Context, flags *pflag.FlagSet) (r *lau
 			r.Options[flag.Name] = value
 		}
 	})
+	if f.given("transport") { // Whoever names RoCE must not share a daemon on iWARP.
+		r.Options["transport"] = f.transport.String()
+	}
 	if len(f.resolved) > 1 {
 		r.Options["addr"] = strings.ReplaceAll(joinAddrs(f.resolved), " ", "")
 	}
@@ -78,7 +82,7 @@ func (f *daemonFlags) request(ctx context.Context, flags *pflag.FlagSet) (r *lau
 // openForDaemon is the one place that knows which kind of device the daemon serves.
 func (f *daemonFlags) openForDaemon(capture *captureFile, logger *slog.Logger) (daemon.Device, error) {
 	if f.transport.iWARP {
-		return daemon.Device{}, errors.New("--transport: the daemon serves RoCE only")
+		return daemon.OpenIWARP(iwarp.Config{Addrs: f.resolved, NoCRC: f.noCRC, Logger: logger})
 	}
 	config := roce.Config{Addrs: f.resolved, SocketBuffer: int(f.socketBuffer), Plain: f.noGSO, Faults: f.faults.Config, Logger: logger}
 	if capture != nil {

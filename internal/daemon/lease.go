@@ -43,7 +43,7 @@ func (d *Daemon) lease(c *client, body []byte, log **os.File) (answer control.An
 func (d *Daemon) agree(wanted control.Options) error {
 	own, differs := d.config.Options, false
 	for name, value := range wanted {
-		differs = differs || own[name] != value
+		differs = differs || own[name] != value && (name != "transport" || value != string(d.device.Info().Transport))
 	}
 	switch {
 	case (differs || d.used && d.hasOptions()) && d.retire():

@@ -89,6 +89,9 @@ func (d *Device) files() map[string]string {
 		port + "sm_sl":          "0",
 		port + "pkeys/0":        fmt.Sprintf("%#x", abi.DefaultPKey),
 	}
+	if d.Info.Transport == verbs.IWARP {
+		files[device+"node_type"] = "4: RNIC" // libibverbs derives the transport from it.
+	}
 	for i := range d.GIDs.Size() {
 		addr, kind := netip.IPv6Unspecified(), "IB/RoCE v1" // What libibverbs makes of an empty entry.
 		if i < len(d.GIDs) {

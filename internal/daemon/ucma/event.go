@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 // The statuses with which a datagram service refuses a look-up.
@@ -104,7 +105,9 @@ func (i *id) translate(news *connect.Event) *event {
 	e, peer := i.newEvent(uint32(news.Type), 0), &news.Peer
 	switch news.Type {
 	case connect.EventRejected:
-		e.Status = int32(news.Reason)
+		if e.Status = int32(news.Reason); i.channel.service.info.Transport == verbs.IWARP {
+			e.Status = -int32(syscall.ECONNREFUSED) // MPA carries no reason.
+		}
 	case connect.EventUnreachable, connect.EventConnectError:
 		e.Status = -int32(abi.Errno(news.Err))
 	}

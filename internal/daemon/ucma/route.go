@@ -117,9 +117,16 @@ func (c call) initQPAttr(in *abi.InitQPAttr) (resp abi.QPAttr, err error) {
 	if i.space == connect.Datagram {
 		mask = abi.QPQKey | abi.QPPKeyIndex | abi.QPPort
 	}
+	mask |= abi.QPState
+	if c.info.Transport == verbs.IWARP {
+		// The device makes the move to RTS itself, so the library's must change nothing.
+		if mask = abi.QPState | abi.QPAccessFlags; to == verbs.StateRTS {
+			mask = 0
+		}
+	}
 	a, err := i.QPAttributes(to)
 	resp = abi.QPAttr{
-		QPAttrMask: abi.QPState | mask, QPState: in.QPState, PathMTU: uint32(abi.MTUOf(a.MTU)), QKey: uint32(a.QKey),
+		QPAttrMask: mask, QPState: in.QPState, PathMTU: uint32(abi.MTUOf(a.MTU)), QKey: uint32(a.QKey),
 		RQPSN: uint32(a.RecvPSN), SQPSN: uint32(a.SendPSN), DestQPNum: uint32(a.DestQPN), QPAccessFlags: uint32(a.Access),
 		QPTuning: abi.TuningOf(&a),
 	}

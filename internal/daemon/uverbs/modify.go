@@ -49,7 +49,13 @@ func (m modification) Apply(from verbs.State, a *verbs.QPAttributes) (verbs.Stat
 	if m.has(abi.QPState) {
 		to = verbs.State(m.QPState)
 	}
-	if err := cmp.Or(checkMove(m.qp.Config().Type, move{from, to}, m.AttrMask), m.check(from), m.set(a)); err != nil {
+	var err error
+	if m.context.isIWARP() {
+		to, err = iWARPMove(move{from, to})
+	} else {
+		err = checkMove(m.qp.Config().Type, move{from, to}, m.AttrMask)
+	}
+	if err = cmp.Or(err, m.check(from), m.set(a)); err != nil {
 		return from, &verbs.TransitionError{From: from, To: to, Reason: err}
 	}
 	if from < verbs.StateRTS {

@@ -137,6 +137,9 @@ func (c *Context) makeRings(q *qp, config *verbs.QPConfig) (sources device.Sourc
 		q.sends.Targets = c.target
 	}
 	sources.Send, config.SendDepth = &q.sends, q.sends.Depth()
+	if c.isIWARP() {
+		sources.Send = iWARPSends{&q.sends, q}
+	}
 	if config.SRQ == nil {
 		q.receives.owner = q
 		q.receives.Recv, err = c.arena.NewRecv(config.RecvDepth, config.RecvBuffers)

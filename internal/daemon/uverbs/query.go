@@ -18,7 +18,7 @@ const (
 
 func (c call) queryDevice(*abi.Respond) (abi.DeviceAttr, error) {
 	l, guid := &c.info.Limits, abi.GUIDOf(c.info.GUID)
-	return abi.DeviceAttr{
+	attr := abi.DeviceAttr{
 		NodeGUID: guid, SysImageGUID: guid, VendorID: vendorID,
 		MaxMRSize: math.MaxUint64, PageSizeCap: 1<<32 - verbs.PageSize,
 		DeviceCapFlags: abi.CapCurrQPStateMod | abi.CapSysImageGUID | abi.CapRCRNRNakGen | abi.CapSRQResize |
@@ -31,7 +31,11 @@ func (c call) queryDevice(*abi.Respond) (abi.DeviceAttr, error) {
 		MaxTotalMcastQPAttach: uint32(l.MulticastGroups * l.MulticastQPs),
 		MaxSRQ:                uint32(l.SRQs), MaxSRQWR: uint32(l.QueueDepth), MaxSRQSGE: uint32(l.Buffers),
 		MaxPKeys: 1, LocalCAAckDelay: ackDelay, PhysPortCnt: 1,
-	}, nil
+	}
+	if c.isIWARP() {
+		attr.AtomicCap, attr.DeviceCapFlags = 0, attr.DeviceCapFlags&^abi.CapRCRNRNakGen
+	}
+	return attr, nil
 }
 
 func (c call) queryDeviceEx(*abi.None) (abi.DeviceAttrEx, error) {

@@ -53,12 +53,37 @@ static int poll_cq(struct cq *cq, int count, void *completions)
 	return polled == 0 && idle() ? -EIO : polled;
 }
 
+// post_send_iwarp posts the requests before the first that iWARP lacks, and refuses that one.
+static int post_send_iwarp(struct qp *qp, struct send_wr *requests, void **bad)
+{
+	struct send_wr *last = NULL, *lacking = requests;
+	int error = 0;
+
+	while (lacking && (unsigned)lacking->opcode < 32 && !(1u << lacking->opcode & IMMEDIATE_OR_ATOMIC))
+		last = lacking, lacking = lacking->next;
+	if (!lacking)
+		return provider.post_send(qp, requests, bad);
+	if (last) {
+		last->next = NULL;
+		error = provider.post_send(qp, requests, bad);
+		last->next = lacking;
+	}
+	if (error)
+		return error;
+	explain("ibv_post_send: iWARP has neither immediate data nor atomic operations");
+	if (bad)
+		*bad = lacking;
+	return EOPNOTSUPP;
+}
+
 // The provider would queue the requests before it hears that the queue pair cannot send.
 static int post_send_checked(struct qp *qp, void *requests, void **bad)
 {
 	struct shared *shared = shared_of(qp->context);
 	int error = shared ? check_sends(shared, qp->handle) : 0;
 
+	if (!error && shared && shared->qps[qp->handle] & QP_IWARP)
+		return post_send_iwarp(qp, requests, bad);
 	if (!error)
 		return provider.post_send(qp, requests, bad);
 	if (bad)

@@ -34,6 +34,17 @@ struct cq {
 	struct context *context;
 };
 
+// The start of ibv_send_wr.
+struct send_wr {
+	uint64_t wr_id;
+	struct send_wr *next;
+	void *sg_list;
+	int num_sge, opcode;
+};
+
+// A bit for each such value of enum ibv_wr_opcode.
+enum { IMMEDIATE_OR_ATOMIC = 1 << 1 | 1 << 3 | 1 << 5 | 1 << 6 | 1 << 15 };
+
 struct qp {
 	struct context *context;
 	void *objects[5];

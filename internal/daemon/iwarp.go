@@ -1,0 +1,26 @@
+//go:build linux
+
+package daemon
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/device"
+	"github.com/verbena-rdma/verbena/internal/hostaddr"
+	"github.com/verbena-rdma/verbena/internal/iwarp/adapter"
+	"github.com/verbena-rdma/verbena/iwarp"
+)
+
+// OpenIWARP opens an iWARP device for a daemon. One on 127.0.0.1 alone also holds ::1, where the
+// host has it. Unlike RoCE's it has no further aliases: the network could reach a TCP port on those.
+func OpenIWARP(config iwarp.Config) (d Device, err error) {
+	if slices.Equal(config.Addrs, []netip.Addr{hostaddr.Loopback}) {
+		all, _ := hostAddresses() // Without the list, the device does without ::1.
+		if slices.ContainsFunc(all, func(a hostAddress) bool { return a.Addr() == netip.IPv6Loopback() }) {
+			config.Addrs = []netip.Addr{hostaddr.Loopback, netip.IPv6Loopback()}
+		}
+	}
+	d.Adapter, err = adapter.Open(adapter.Config{Addrs: config.Addrs, NoCRC: config.NoCRC, Logger: config.Logger, Spin: device.DefaultSpin})
+	return d, err
+}
