@@ -25,8 +25,6 @@ const (
 	// growth is what a round trip without loss adds. It is more than TCP's one packet because a send
 	// costs nearly the same for one packet as for fifteen.
 	growth = 2 * fullPacket
-	// A loss leaves keepPercent of the window.
-	keepPercent = 75
 
 	// minProbeDelay is above the time that a sleeping peer takes to wake.
 	minProbeDelay = 200 * time.Microsecond
@@ -82,8 +80,11 @@ func (w *Window) Acked(cost int) {
 	}
 }
 
-// Lost records a loss.
-func (w *Window) Lost(now clock.Instant) { w.shrink(now, keepPercent) }
+// Lost records a loss of any number of packets.
+func (w *Window) Lost(now clock.Instant) { w.shrink(now, 75) }
+
+// LostOne records a gap that may be a single packet, which says little about buffers.
+func (w *Window) LostOne(now clock.Instant) { w.shrink(now, 88) }
 
 // Congested records a congestion notification, which unlike a loss has only one cause.
 func (w *Window) Congested(now clock.Instant) { w.shrink(now, 50) }
@@ -127,6 +128,9 @@ func (w *Window) Measured(sample time.Duration) {
 // Probed records that a queue pair has begun to probe, which spoils its measurement. The delay
 // doubles until one succeeds, or a round trip that has grown would never be measured again.
 func (w *Window) Probed() { w.backoff = min(w.backoff+1, maxBackoff) }
+
+// Lossy records that the peer has reported a loss, so that recent probes were probably not early.
+func (w *Window) Lossy() { w.backoff = 0 }
 
 // ProbeDelay returns how long a silence must last to suggest a loss.
 func (w *Window) ProbeDelay() time.Duration {

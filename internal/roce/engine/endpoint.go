@@ -124,7 +124,7 @@ func (ep *endpoint) Kick() {
 func (s *service) start() {
 	switch s.qp.Type {
 	case verbs.RC:
-		s.rc = rc.New(s.qp, &s.peer.window)
+		s.rc = rc.New(s.qp, &s.peer.window, &s.endpoint.engine.shelf)
 		s.machine, s.connected = s.rc, s.rc
 	case verbs.UC:
 		uc := unreliable.NewConnected(s.qp)

@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/clock"
 	"github.com/verbena-rdma/verbena/internal/roce/ibcm"
 	"github.com/verbena-rdma/verbena/internal/roce/link"
+	"github.com/verbena-rdma/verbena/internal/roce/rc"
 	"github.com/verbena-rdma/verbena/internal/stats"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -30,6 +31,7 @@ type engine struct {
 	paths    paths
 	out      output
 	in       input
+	shelf    rc.Shelf
 
 	endpoints map[verbs.QPN]*endpoint
 	groups    map[netip.Addr][]*endpoint

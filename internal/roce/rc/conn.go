@@ -4,11 +4,11 @@
 // and the time, calls Settle after a run of packets, and lets them transmit while they want to.
 // After any call the queue pair may have failed; the driver then calls Stop.
 //
-// Recovery is go-back-N, as the wire demands. The requester goes back when:
+// The requester sends again, from the oldest unacknowledged packet on, after:
 //
-//	cause                                    spends     then sends
-//	sequence NAK                             a retry    a smaller window
-//	response beyond an unanswered READ       nothing    a smaller window
+//	cause                                    spends     and sends
+//	sequence NAK                             a retry    the gap, or all if the peer keeps nothing
+//	response beyond an unanswered READ       nothing    all, in a smaller window
 //	RNR NAK, once its wait is over           RNR retry  one packet, until it is acknowledged
 //	ACK timeout                              a retry    one packet, until it is acknowledged
 //
@@ -35,10 +35,10 @@ type Conn struct {
 }
 
 // New returns the connection of a queue pair that has reached RTR.
-func New(qp *work.QP, window *congestion.Window) *Conn {
+func New(qp *work.QP, window *congestion.Window, shelf *Shelf) *Conn {
 	return &Conn{
 		requester: requester{qp: qp, window: window},
-		responder: responder{qp: qp, expected: qp.Attr.RecvPSN, lastPlaced: qp.Attr.RecvPSN.Add(-1)},
+		responder: responder{qp: qp, early: early{shelf: shelf}, expected: qp.Attr.RecvPSN, lastPlaced: qp.Attr.RecvPSN.Add(-1)},
 	}
 }
 
@@ -69,13 +69,16 @@ func (c *Conn) Settle() {
 	}
 }
 
-// Pending reports whether there are responses to transmit. They take no room in the window.
+// Pending reports whether there are responses or repairs to transmit. They take no room in the window.
 func (c *Conn) Pending() bool {
-	return c.responder.pending() && (!c.piggyback.holding() || !c.responder.owesOnlyACK())
+	return c.requester.repair.due || c.responder.pending() && (!c.piggyback.holding() || !c.responder.owesOnlyACK())
 }
 
-// Transmit sends a burst of responses.
-func (c *Conn) Transmit(out message.Output) { c.responder.transmit(out) }
+// Transmit sends a burst of what is pending.
+func (c *Conn) Transmit(out message.Output) {
+	c.responder.transmit(out)
+	c.requester.transmitRepair(out)
+}
 
 // Poll carries out and completes the requests that need no packet, and reports whether there are
 // requests to transmit once the window opens.
@@ -107,5 +110,6 @@ func (c *Conn) HandleTimeout(now clock.Instant, out message.Output) {
 // have been delivered, and gives the requester's share of the window back.
 func (c *Conn) Stop(out message.Output) {
 	c.responder.acknowledge(out)
+	c.responder.early.release(len(c.responder.early.packets))
 	c.requester.uncharge(c.requester.charged)
 }

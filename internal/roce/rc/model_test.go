@@ -104,6 +104,7 @@ func (m *model) check(t *testing.T) {
 		sameBytes(t, fmt.Sprint("buffer ", i), m.buffers[i], m.expected[i])
 	}
 	equal(t, "the room left in the window", m.side.window.Room(), m.side.window.Size())
+	equal(t, "early packets left", m.side.conn.Early(), 0)
 }
 
 // The seed is in the subtest's name.
@@ -141,6 +142,9 @@ func randomTraffic(t *testing.T, seed uint64) {
 	var models []*model
 	for _, s := range []*side{p.a, p.b} {
 		s.other.foreign = rng.IntN(2) == 0
+		if rng.IntN(3) == 0 {
+			s.shelf.Fill()
+		}
 		size := 40 * int(mtu)
 		models = append(models, &model{side: s, target: s.other.register(pattern(size), allAccess), memory: pattern(size)})
 	}

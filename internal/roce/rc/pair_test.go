@@ -50,6 +50,7 @@ type side struct {
 	qp     *work.QP
 	conn   *rc.Conn
 	window congestion.Window
+	shelf  rc.Shelf
 	// foreign makes registered memory that of another process, whose stores are deferred.
 	foreign bool
 	nextID  verbs.WRID
@@ -98,7 +99,7 @@ func (p *pair) newSide(options []func(*verbs.QPAttributes)) *side {
 	for _, option := range options {
 		option(&s.qp.Attr)
 	}
-	s.conn = rc.New(s.qp, &s.window)
+	s.conn = rc.New(s.qp, &s.window, &s.shelf)
 	s.qp.SetState(verbs.StateRTS)
 	return s
 }

@@ -93,6 +93,7 @@ func (r *requester) progressed(now clock.Instant, count int) {
 // goBack makes every unacknowledged packet due again.
 func (r *requester) goBack() {
 	r.uncharge(r.charged)
+	r.repair.active = false
 	r.next, r.cursor, r.flight = r.unacked, r.qp.SQ.Head(), 0
 	r.recovering, r.timedAt, r.probeAt = true, clock.Never, clock.Never
 }

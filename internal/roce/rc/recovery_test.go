@@ -15,19 +15,39 @@ import (
 
 func dropAll(*side, *wire.Packet) bool { return true }
 
-func TestAGapEarnsOneNAK(t *testing.T) {
-	p := newPair(t)
-	p.dropOnce(wire.WriteMiddle, firstPSN.Add(2))
-	target := p.b.register(make([]byte, 2500), allAccess)
-	p.a.transfer(verbs.OpWrite, pattern(2500), target.at(0))
-	p.run()
-	p.a.sends.want(t, ok)
-	sameBytes(t, "the target", target.data, pattern(2500))
-	if naks := p.b.naks(); !slices.Equal(naks, []wire.Syndrome{wire.NAKSequence}) {
-		t.Errorf("NAKs are %x", naks)
+func TestAGapEarnsOneNAKAndIsRepairedAlone(t *testing.T) {
+	for _, c := range []struct {
+		name              string
+		keeps             bool
+		gap, naks, resent int
+	}{
+		{"one packet", true, 1, 1, 1},
+		{"a run", true, 7, 3, 1 + 4 + 16},
+		{"a peer that keeps nothing", false, 1, 1, 38},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			const size = 40 * 256
+			p := newPair(t)
+			if !c.keeps {
+				p.b.shelf.Fill()
+			}
+			for round := range 2 { // The second time, the requester knows its peer.
+				start := len(p.a.sent)
+				p.drop(func(from *side, _ *wire.Packet) bool {
+					n := len(from.sent) - start
+					return from == p.a && n > 2 && n <= 2+c.gap
+				})
+				target := p.b.register(make([]byte, size), allAccess)
+				p.a.transfer(verbs.OpWrite, pattern(size), target.at(0))
+				p.runFor(time.Duration(2*c.naks+4-2*round) * latency)
+				sameBytes(t, "the target", target.data, pattern(size))
+				equal(t, "completions", len(p.a.sends), round+1)
+				equal(t, "NAKs", len(p.b.naks()), (round+1)*c.naks)
+				equal(t, "packets resent", p.a.count(stats.Retransmits), (round+1)*c.resent)
+			}
+			p.a.sends.want(t, ok, ok)
+		})
 	}
-	equal(t, "packets resent", p.a.count(stats.Retransmits), 8)
-	equal(t, "probes", p.a.count(stats.Probes), 0)
 }
 
 func TestOneACKAnswersWhatCameTogether(t *testing.T) {

@@ -35,6 +35,7 @@ type requester struct {
 	// flight is the cost of the packets in flight, and charged the part that the window counts.
 	flight, charged int
 
+	repair repair
 	recovery
 }
 

@@ -18,6 +18,7 @@ type responder struct {
 	expected  verbs.PSN
 	msn       wire.MSN
 	replies   replies
+	early     early
 
 	// lastPlaced is the latest SEND or WRITE packet, which is what an ACK names. Naming a later READ
 	// would make Linux complete it, even if its response was lost.
@@ -25,8 +26,8 @@ type responder struct {
 	// One ACK answers all the packets that came together, and a NAK for expected does so too.
 	ackDue bool
 	nak    wire.Syndrome
-	// naked is true from a NAK until the expected packet comes. A gap earns one NAK.
-	naked bool
+	// lastNAK is set from a NAK until the expected packet comes. A gap earns one NAK.
+	lastNAK wire.Syndrome
 	// doom is a fault that ends the connection, once the requests before it have been answered.
 	doom *doom
 }
@@ -49,16 +50,45 @@ func (r *responder) handleRequest(p *wire.Packet) {
 		}
 	case ahead > 0:
 		r.qp.Counters.Add(stats.OutOfSequenceRequests, 1)
-		if !r.naked {
-			r.nak, r.naked = wire.NAKSequence, true
+		if r.lastNAK == 0 {
+			r.refuse(wire.NAKSequence)
+		}
+		if r.lastNAK == wire.NAKSequence {
+			r.early.keep(p, ahead)
 		}
 	default:
 		r.execute(p)
+		if len(r.early.packets) > 0 {
+			r.catchUp()
+		}
+	}
+}
+
+func (r *responder) refuse(nak wire.Syndrome) { r.nak, r.lastNAK = nak, nak }
+
+// catchUp carries out the early packets whose turn has come.
+func (r *responder) catchUp() {
+	done, stuck := 0, func() bool { return r.doom != nil || r.lastNAK != 0 }
+	for _, k := range r.early.packets {
+		if stuck() || r.expected.Before(k.PSN) {
+			break
+		}
+		if done++; k.PSN == r.expected {
+			k.AckRequest = true // Only an ACK tells the requester that it need not send this again.
+			r.execute(&k.Packet)
+		}
+	}
+	r.settle()
+	if stuck() {
+		done = len(r.early.packets)
+	}
+	if r.early.release(done); len(r.early.packets) > 0 {
+		r.refuse(wire.NAKSequence)
 	}
 }
 
 func (r *responder) execute(p *wire.Packet) {
-	r.nak, r.naked = 0, false
+	r.nak, r.lastNAK = 0, 0
 	var fault *work.Fault
 	if p.Opcode.Is(wire.Send | wire.Write) {
 		fault = r.place(p)
@@ -68,7 +98,7 @@ func (r *responder) execute(p *wire.Packet) {
 	switch {
 	case fault == message.NotReady:
 		r.qp.Counters.Add(stats.SentRNR, 1)
-		r.nak, r.naked = wire.RNR(r.qp.Attr.MinRNRTimer), true
+		r.refuse(wire.RNR(r.qp.Attr.MinRNRTimer))
 	case fault != nil:
 		r.qp.Settle() // Whatever comes of it, the message has failed.
 		r.doom = &doom{p.PSN, "incoming " + p.Opcode.String(), fault}

@@ -31,22 +31,28 @@ func (r *requester) handleResponse(now clock.Instant, p *wire.Packet) {
 	if isACK {
 		upTo = upTo.Add(1)
 	}
+	if r.next.Before(upTo) {
+		r.repair.futile = false // The peer has what was not sent again.
+	}
 	r.acknowledge(now, upTo)
 	switch {
 	case r.qp.Failed():
 	case r.unacked != upTo:
 		// The responder is past a READ or atomic whose response has not come: an implied NAK.
+		r.window.Lossy()
 		if r.lost(now) {
 			r.qp.Counters.Add(stats.LostResponses, 1)
 		}
 	case isACK:
+		r.judgeRepair(upTo)
 	case p.Opcode != wire.Ack:
 		r.handleData(now, p)
 	case p.Syndrome.IsRNR():
 		r.notReady(now, p.Syndrome.Timer())
 	case p.Syndrome == wire.NAKSequence:
 		r.qp.Counters.Add(stats.ReceivedSequenceErrors, 1)
-		if r.lost(now) {
+		r.window.Lossy()
+		if r.missed(now) {
 			r.spendRetry("the peer kept missing packets")
 		}
 	case nakFaults[p.Syndrome] != nil:
@@ -115,6 +121,7 @@ func (r *requester) handleData(now clock.Instant, p *wire.Packet) {
 	if p.PSN.Add(1) == r.fetches[0].end {
 		r.fetches = slices.Delete(r.fetches, 0, 1)
 	}
+	r.repair.active = false // No ACK will come to judge it by.
 	r.delivered(w, 1)
 	r.progressed(now, 1)
 }
