@@ -13,7 +13,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -106,13 +105,12 @@ func acceptAll[Client net.Conn](
 }
 
 func report(log *slog.Logger, reason error, r *relay) {
-	stats, placed := r.direct.Stats(), r.translator.placed()
-	log = log.With(
-		"placed_read_bytes", placed.read.Load(), "placed_write_bytes", placed.written.Load(),
-		"message_bytes", stats.SentBytes+stats.ReceivedBytes)
-	if errors.Is(reason, io.EOF) || errors.Is(reason, context.Canceled) {
-		log.Info("connection closed")
-	} else {
-		log.Warn("connection closed", "reason", reason)
+	level := slog.LevelWarn
+	if errors.Is(reason, errTCPLeft) || errors.Is(reason, errDirectLeft) || errors.Is(reason, errStopped) {
+		level = slog.LevelInfo
 	}
+	stats, placed := r.direct.Stats(), r.translator.placed()
+	log.Log(context.Background(), level, "connection closed",
+		"placed_read_bytes", placed.read.Load(), "placed_write_bytes", placed.written.Load(),
+		"message_bytes", stats.SentBytes+stats.ReceivedBytes, "reason", reason.Error())
 }

@@ -29,9 +29,8 @@ type connecting struct {
 // exposure is our memory that a request names.
 type exposure struct {
 	region *smbdirect.Region
-	data   []byte
-	// buffer, if not nil, is recycled after the response.
-	buffer []byte
+	// data lies in buffer, which is recycled after the response.
+	data, buffer []byte
 }
 
 func newConnecting(server *smbdirect.Conn, transfers int) *connecting {
@@ -51,15 +50,21 @@ func (c *connecting) toDirect(ctx context.Context, message []byte) error {
 			pieces = append(pieces, request)
 			continue
 		}
-		e := &exposure{data: plain.Buffer}
-		if request.Command() == smb2.Write && len(requests) == 1 {
-			e.buffer = message // That of a compound has several users, and is left to the collector.
+		e := new(exposure)
+		if request.Command() == smb2.Write && len(message)-len(plain.Buffer) <= headerRoom {
+			e.data, e.buffer, lent = plain.Buffer, message, true
+		} else {
+			// A WRITE is copied out of a message that is much longer, which it would keep in memory.
+			// A READ starts with zeros, since only the server knows how much it really places.
+			e.buffer = newBuffer(int(plain.Length))
+			clear(e.buffer[copy(e.buffer, plain.Buffer):])
+			e.data = e.buffer
 		}
-		direct, err := c.expose(ctx, request, plain.Length, e)
+		direct, err := c.expose(ctx, request, e)
 		if err != nil {
 			return err
 		}
-		pieces, exposed, lent = append(pieces, direct...), exposed+1, lent || request.Command() == smb2.Write
+		pieces, exposed = append(pieces, direct...), exposed+1
 	}
 
 	if !lent {
@@ -83,20 +88,18 @@ func (c *connecting) worthPlacing(request smb2.PDU) (smb2.Request, bool) {
 		r.Length > maxInline && uint64(r.Length) <= uint64(c.server.Negotiated().MaxTransferSize)
 }
 
-// expose fills in e, and returns the form of request that names it.
-func (c *connecting) expose(ctx context.Context, request smb2.PDU, length uint32, e *exposure) (pieces [][]byte, err error) {
+// expose gives e its region, and returns the form of request that names it.
+func (c *connecting) expose(ctx context.Context, request smb2.PDU, e *exposure) (pieces [][]byte, err error) {
 	access := verbs.RemoteRead
 	if request.Command() == smb2.Read {
-		e.buffer = newBuffer(int(length))
-		clear(e.buffer) // Only the server knows how much it really writes.
-		e.data, access = e.buffer, verbs.RemoteWrite
+		access = verbs.RemoteWrite
 	}
 	if e.region, err = c.server.Expose(ctx, e.data, access); err != nil {
 		return nil, err
 	}
 	return request.WithRequest(smb2.Request{
 		Channel: smb2.Channel(c.channel.Load()),
-		Length:  length,
+		Length:  uint32(len(e.data)),
 		Buffer:  smbdirect.AppendDescriptors(nil, e.region.Descriptors()),
 	}), c.add(request, e)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -14,6 +15,13 @@ import (
 
 // grace is how long the messages of a side that has left may take to reach the other.
 const grace = 5 * time.Second
+
+// The ordinary ends of a connection.
+var (
+	errTCPLeft    = errors.New("the TCP peer left")
+	errDirectLeft = errors.New("the SMB Direct peer left")
+	errStopped    = errors.New("the bridge was stopped")
+)
 
 // translator is what differs between the bridges. Each of the first two methods is called by one
 // goroutine, for the messages of one direction in order.
@@ -34,14 +42,17 @@ type relay struct {
 }
 
 // run relays until a side leaves or something fails, closes both sides, and returns the reason.
-func (r *relay) run(ctx context.Context) error {
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
+func (r *relay) run(life context.Context) error {
+	ctx, end := context.WithCancelCause(context.WithoutCancel(life))
+	defer context.AfterFunc(life, func() { end(errStopped) })()
 	var stages sync.WaitGroup
 	left := make(chan struct{}, 2)
 	input := bufio.NewReader(r.tcp)
 	forward(ctx, &stages, end, left,
-		func() ([]byte, error) { return readFrame(input) },
+		func() ([]byte, error) {
+			message, err := readFrame(input)
+			return message, ifEOF(err, errTCPLeft)
+		},
 		func(message []byte) error { return r.translator.toDirect(ctx, message) })
 	forward(ctx, &stages, end, left,
 		func() (frame, error) { return r.receive(ctx) },
@@ -64,9 +75,16 @@ func (r *relay) run(ctx context.Context) error {
 func (r *relay) receive(ctx context.Context) (frame, error) {
 	message, err := r.direct.Receive(ctx)
 	if err != nil {
-		return frame{}, err
+		return frame{}, ifEOF(err, errDirectLeft)
 	}
 	return r.translator.toTCP(ctx, message)
+}
+
+func ifEOF(err, instead error) error {
+	if errors.Is(err, io.EOF) {
+		return instead
+	}
+	return err
 }
 
 // forward starts the two stages of a direction. When the first fails it tells left, and the second
