@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
@@ -61,28 +62,32 @@ func TestClientThroughBothBridges(t *testing.T) {
 	}
 }
 
-// slowly keeps a transfer going for many seconds, so that a kill falls in its middle.
-var slowly = []string{"--faults", "delay=100ms"}
-
+// The server is paused in the middle of a file, so that the client's last writes are certain to be
+// in the bridges, and not taken, when the victim dies.
 func TestKillingAnyPartFailsTheWrite(t *testing.T) {
-	const size = 64 * mib
 	for _, victim := range []string{"connect", "serve", "smbd"} {
 		t.Run(victim, func(t *testing.T) {
 			server, smbd := smblab.StartSamba(t)
-			serve, connect := startChain(t, slowly...)
-			original, stored := filepath.Join(t.TempDir(), "original"), filepath.Join(server.Files(), "large")
-			smblab.WriteRandom(t, original, size)
-			client := lab.Host.Start(t, samba.Client(smblab.ConnectPort, "put "+original+" large", "-t", "5")...)
-			lab.Eventually(t, "the write has begun", func() bool {
-				info, err := os.Stat(stored)
+			serve, connect := startChain(t)
+			dir := t.TempDir()
+			lab.Host.Run(t, "mkfifo", dir+"/source")
+			lab.Host.Start(t, "sh", "-c", `{ head -c 32M /dev/zero; until [ -e "$0/more" ]; do sleep 0.05; done; head -c 8M /dev/zero; } >"$0/source"`, dir)
+			client := lab.Host.Start(t, samba.Client(smblab.ConnectPort, "put "+dir+"/source large", "-t", "10")...)
+			lab.Eventually(t, "the server has part of the file", func() bool {
+				info, err := os.Stat(filepath.Join(server.Files(), "large"))
 				return client.Ended() || err == nil && info.Size() > 0
 			})
+			lab.Host.Sh(t, "kill -STOP -- -%d; touch %s/more", smbd.PID, dir)
+			lab.Eventually(t, "a write waits at the server's socket", func() bool {
+				unread := strings.Fields(lab.Host.Sh(t, "ss -Htn state established sport = %d", smblab.SambaPort))
+				return client.Ended() || len(unread) > 0 && unread[0] != "0"
+			})
+			if client.Ended() {
+				t.Fatalf("the client ended while the server was paused: %v", client)
+			}
 			map[string]*lab.Process{"connect": connect.Process, "serve": serve.Process, "smbd": smbd}[victim].Kill(t)
 			if client.Wait(t) == 0 {
 				t.Errorf("success from %v", client)
-			}
-			if got := contents(stored); len(got) == 0 || len(got) == size {
-				t.Errorf("the server has %d bytes, so the kill was not in mid-write", len(got))
 			}
 		})
 	}

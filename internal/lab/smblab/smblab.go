@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,26 +81,24 @@ func StartBridge(t testing.TB, args ...string) Bridge {
 	return Bridge{process}
 }
 
-// Traffic is how the data of a bridge's connections has travelled, in bytes.
+// Traffic is how the data of a bridge's connection has travelled, in bytes.
 type Traffic struct{ PlacedReads, PlacedWrites, Messages int }
 
-// Stop ends the bridge, which must have warned of nothing, and adds up the counters in its log.
+// Stop ends the bridge and returns the counters in its log. It must have had one connection and no
+// warning, since a client that reconnects can hide a fault.
 func (b Bridge) Stop(t testing.TB) Traffic {
 	t.Helper()
 	b.Signal(t, syscall.SIGTERM)
 	b.Succeed(t)
 	log := b.Stderr()
-	if strings.Contains(log, "WRN") {
-		t.Errorf("the bridge warned:\n%s", log)
+	if strings.Contains(log, "WRN") || strings.Count(log, "connection closed") != 1 {
+		t.Fatalf("the bridge logged:\n%s", log)
 	}
-	sum := func(name string) (total int) {
-		for _, match := range regexp.MustCompile(name+`=(\d+)`).FindAllStringSubmatch(log, -1) {
-			n, _ := strconv.Atoi(match[1])
-			total += n
-		}
-		return total
+	var traffic Traffic
+	const counters = "placed_read_bytes=%d placed_write_bytes=%d message_bytes=%d"
+	if _, err := fmt.Sscanf(log[strings.Index(log, "placed_"):], counters, &traffic.PlacedReads, &traffic.PlacedWrites, &traffic.Messages); err != nil {
+		t.Fatalf("%v in\n%s", err, log)
 	}
-	traffic := Traffic{sum("placed_read_bytes"), sum("placed_write_bytes"), sum("message_bytes")}
 	t.Logf("%+v", traffic)
 	return traffic
 }
@@ -119,9 +116,12 @@ func (traffic Traffic) CheckPlaced(t testing.TB, size int) {
 func Mount(t testing.TB, options string) (dir string, unmount func()) {
 	t.Helper()
 	dir = filepath.Join("/run/mnt", t.Name())
-	// With a shared socket, a mount would reuse the dying connection of the previous test.
-	lab.Guest.Sh(t, "mkdir -p %s; mount -t cifs //%v/%s %[1]s -o rdma,nosharesock,user=%[4]s,pass=%s,%s",
+	lab.Guest.Sh(t, "mkdir -p %s; mount -t cifs //%v/%s %[1]s -o rdma,user=%[4]s,pass=%s,%s",
 		dir, lab.HostIPv4, samba.Share, samba.User, samba.Password, options)
-	t.Cleanup(func() { lab.Guest.Sh(t, "! grep -q ' %s ' /proc/mounts || umount -clf %[1]s", dir) })
+	t.Cleanup(func() {
+		// While the connection's thread lives, it might reconnect to the next test's bridge.
+		lab.Guest.Sh(t, `! grep -q ' %s ' /proc/mounts || umount -clf %[1]s
+			while busybox pidof cifsd; do sleep 0.2; done`, dir)
+	})
 	return dir, func() { lab.Guest.Run(t, "umount", dir) }
 }
