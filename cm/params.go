@@ -18,10 +18,11 @@ const (
 	defaultRNRTimer verbs.RNRTimer = 12
 )
 
-// Params are one side's settings for a connection. The zero value suits most programs.
+// Params are one side's settings for a connection. The zero value suits most programs. The counts and
+// timers of retries have no effect on iWARP, where resending is left to TCP.
 type Params struct {
 	// PrivateData goes to the peer's application. RoCE carries 56 bytes in a request and 196 in a
-	// reply, and pads them with zeros to that length.
+	// reply, and pads them with zeros to that length. iWARP carries 508 in each, unpadded.
 	PrivateData []byte
 	// ResponderDepth is how many READs and atomics the peer may have in flight, and InitiatorDepth
 	// how many we may. Each is lowered to what the peer offers. The default is 16.
@@ -40,7 +41,7 @@ type Params struct {
 
 	// Source is the device's address to dial from. The default is the one that suits the peer.
 	Source netip.Addr
-	// TOS is the IP type of service. The dialer's holds for both sides.
+	// TOS is the IP type of service. On RoCE the dialer's holds for both sides.
 	TOS uint8
 	// MTU is the path MTU, on RoCE. The default is the largest that the route carries. The
 	// dialer's holds for both sides.

@@ -197,7 +197,7 @@ func TestAnInitiatorTakesWhatTheReplyGrants(t *testing.T) {
 				respond(msn)
 				msn++
 			}
-			for p.segment()[1] != opRead { //nolint:revive // Nudges are skipped.
+			for p.segment()[1] != opRead { // Nudges are skipped.
 			}
 			e.ExpectNone(e.SendCQ)
 			respond(msn)

@@ -151,7 +151,7 @@ func TestOneReadTooManyDrawsATerminate(t *testing.T) {
 	const n = 32 << 20 // More than the sockets hold, so that the first is still being answered.
 	source := must(e.PD.Register(make([]byte, n), verbs.RemoteRead)).Remote()
 	p.write(fpdus(readRequest(1, source, n), readRequest(2, source, 1), readRequest(3, source, 1)))
-	e.AwaitFailure()
+	expectError(t, e.AwaitFailure(), verbs.StatusRemoteInvalidRequest)
 	p.expectTerminate(ddp, untaggedBuffer, 2)
 }
 

@@ -18,13 +18,13 @@ func (r rig) carries(got, want []byte) {
 	r.same("private data", got, append(bytes.Clone(want), make([]byte, max(len(got)-len(want), 0))...))
 }
 
-func (r rig) rejected(err error, reason cm.Reason) *cm.RejectError {
+func (r rig) rejected(err error, reason cm.Reason) (privateData []byte) {
 	r.Helper()
 	rejection, ok := errors.AsType[*cm.RejectError](err)
 	if !ok || rejection.Reason != reason {
 		r.Fatalf("got the error %v, want a rejection because %v", err, reason)
 	}
-	return rejection
+	return rejection.PrivateData
 }
 
 func (r rig) ended(e *end, why error) {
@@ -114,7 +114,7 @@ func TestARefusedQueuePairCanDialAgain(t *testing.T) {
 		listener, why := verbstest.Listen(r, b.Device), verbstest.Random(148)
 		dialed := a.StartDial(listener.Addr(), cm.Params{})
 		check(r, must(listener.Next(verbstest.Context(r))).Reject(why))
-		r.carries(r.rejected(dialed(), cm.ReasonConsumer).PrivateData, why)
+		r.carries(r.rejected(dialed(), cm.ReasonConsumer), why)
 
 		verbstest.Connect(a, b)
 		b.Do(verbs.SendWR{Op: verbs.OpSend})

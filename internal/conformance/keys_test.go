@@ -151,7 +151,7 @@ func TestAPlainRegionCannotBeInvalidated(t *testing.T) {
 		if c := b.Next(b.RecvCQ); c.Status == verbs.StatusSuccess {
 			r.Fatalf("got %+v", c)
 		}
-		a.AwaitFailure()
+		_ = a.AwaitFailure() // The transports differ in how they class it.
 		otherA, otherB := verbstest.NewEndIn(r, a.PD), verbstest.NewEndIn(r, b.PD)
 		verbstest.Connect(otherA, otherB)
 		r.works(otherA, region.Remote(), region.Buffer().Bytes)

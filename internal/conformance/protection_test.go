@@ -84,7 +84,7 @@ func TestAQueuePairCanWithholdARight(t *testing.T) {
 		unchanged := r.watch("the target", target)
 		a.Barrier()
 		a.Send(verbs.SendWR{Op: verbs.OpWrite, Buffers: list(a.Region(100, 0).Buffer()), Remote: target.Remote()})
-		a.AwaitFailure()
+		_ = a.AwaitFailure() // The transports differ in how they class it.
 		r.is(b.AwaitFailure(), verbs.StatusRemoteInvalidRequest)
 		unchanged()
 	})

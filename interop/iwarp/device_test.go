@@ -40,6 +40,7 @@ func dialRping(t *testing.T) *verbstest.End {
 func TestRevision1(t *testing.T) {
 	capture := lab.StartCapture(t)
 	e, server := dialGuest(t, iwarp.Config{MPARevision: 1}, "rdma_server")
+	lab.Eventually(t, "the silent server has been nudged", func() bool { return e.QP.Counters()["sent_pkts"] >= 2 })
 	message := e.Region(16, verbs.LocalWrite).Buffer()
 	e.Recv(1, message)
 	e.Do(verbs.SendWR{Op: verbs.OpSend, Buffers: verbstest.List(message)})

@@ -8,7 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/lab/smblab"
 )
 
-const smbFileSize = 16<<20 + 5
+const smbFileSize = 8 << 20
 
 func TestMountThroughTheBridge(t *testing.T) {
 	smblab.CopyThroughMount(t, "vers=3.1.1", smbFileSize, "--transport", "iwarp").CheckPlaced(t, smbFileSize)

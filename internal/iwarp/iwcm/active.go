@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -68,6 +70,10 @@ func (i *id) dial(ctx context.Context, route connect.Route, qpn verbs.QPN, offer
 }
 
 func (m *Manager) connect(ctx context.Context, route connect.Route) (*net.TCPConn, error) {
+	// A socket that is not bound shares its port with connections to other peers.
+	if preferred, _ := sourceFor(netip.Addr{}, route.Remote.Addr()); route.Local == netip.AddrPortFrom(preferred, 0) {
+		route.Local = netip.AddrPort{}
+	}
 	dialer := net.Dialer{Timeout: m.config.Timeout}
 	tcp, err := dialer.DialTCP(ctx, "tcp", route.Local, route.Remote)
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
@@ -122,7 +128,7 @@ func readFrame(ctx context.Context, tcp *net.TCPConn, kind mpa.Kind, timeout tim
 		size, err = mpa.FrameSize(kind, b)
 	}
 	if err == nil {
-		b = append(b, make([]byte, size-len(b))...)
+		b = slices.Grow(b, size-len(b))[:size]
 		_, err = io.ReadFull(tcp, b[mpa.FrameHeaderSize:])
 	}
 	switch {

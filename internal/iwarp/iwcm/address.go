@@ -69,13 +69,13 @@ func (i *id) Resolve(local, remote netip.AddrPort) error {
 // pickSource returns the source that the kernel prefers for dest if it is among sources, and else
 // the first from which there is a route.
 func pickSource(sources []netip.Addr, dest netip.Addr) (netip.Addr, error) {
-	if preferred, err := route(netip.Addr{}, dest); err == nil && slices.Contains(sources, preferred) {
+	if preferred, err := sourceFor(netip.Addr{}, dest); err == nil && slices.Contains(sources, preferred) {
 		return preferred, nil
 	}
 	var reason error
 	for _, source := range sources {
 		if source.Is4() == dest.Is4() {
-			if _, reason = route(source, dest); reason == nil {
+			if _, reason = sourceFor(source, dest); reason == nil {
 				return source, nil
 			}
 		}
@@ -84,8 +84,8 @@ func pickSource(sources []netip.Addr, dest netip.Addr) (netip.Addr, error) {
 	return netip.Addr{}, fmt.Errorf("%w from the device's addresses %v: %w", connect.ErrNoRoute, sources, reason)
 }
 
-// route asks the kernel for the way to dest, and returns its source. It sends nothing.
-func route(source, dest netip.Addr) (netip.Addr, error) {
+// sourceFor asks the kernel for the way to dest, and returns its source. It sends nothing.
+func sourceFor(source, dest netip.Addr) (netip.Addr, error) {
 	const anyPort = 9
 	probe, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(source, 0)),
 		net.UDPAddrFromAddrPort(netip.AddrPortFrom(dest, anyPort)))

@@ -40,7 +40,7 @@ const (
 	signalBits     = uint32(SignalSend | SignalWrite | SignalRead)
 )
 
-// Unnegotiated, as a depth, leaves that depth to the applications (RFC 6581, 9.1).
+// Unnegotiated is the depth that leaves the choice to the applications (RFC 6581, 9.1).
 const Unnegotiated = 1<<14 - 1
 
 // Signal is a set of empty messages by which an initiator can say that it is ready to receive.

@@ -3,13 +3,11 @@ package rdmap
 import (
 	"bytes"
 	"encoding/binary"
-	"log/slog"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/iwarp/ddp"
 	"github.com/verbena-rdma/verbena/internal/iwarp/mpa"
 	"github.com/verbena-rdma/verbena/internal/memory"
-	"github.com/verbena-rdma/verbena/internal/stats"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -27,29 +25,6 @@ func FuzzTerminate(f *testing.F) {
 			t.Fatalf("%+v came back as %+v", first, again)
 		}
 	})
-}
-
-// queues stands in for a device's receive queue and completion queue.
-type queues struct {
-	receives  int
-	buffer    memory.Segment
-	completed map[verbs.WRID]int
-}
-
-func (q *queues) Len() int { return q.receives }
-
-func (q *queues) Take(w *work.Recv) bool {
-	if q.receives == 0 {
-		return false
-	}
-	w.ID, w.Segments = verbs.WRID(100+q.receives), append(w.Segments, q.buffer)
-	q.receives--
-	return true
-}
-
-func (q *queues) Push(c *verbs.Completion) bool {
-	q.completed[c.ID]++
-	return true
 }
 
 // goodKey stands in fuzzed input for the random key of the registered memory.
@@ -74,19 +49,11 @@ func FuzzStream(f *testing.F) {
 	f.Add(segment(OpSendInvalidate, at, data), uint8(0xff))
 	in, out := mpa.NewBatch(), mpa.NewBatch()
 	f.Fuzz(func(t *testing.T, input []byte, mode uint8) {
-		host := &work.Host{Limits: verbs.Limits{QueueDepth: 8, MessageBytes: 1 << 30}, Counters: &stats.Device{}, Logger: slog.New(slog.DiscardHandler)}
 		all := make([]byte, 3*64)
-		region, _ := host.Keys.Register(1, memory.Local(all[64:128]), 0, verbs.LocalWrite|verbs.RemoteWrite|verbs.RemoteRead)
-		input = bytes.ReplaceAll(input, []byte(goodKey), binary.BigEndian.AppendUint32(nil, uint32(region.Key())))
-		q := &queues{receives: 2, buffer: memory.Segment{Length: 64, LKey: verbs.LKey(region.Key())}, completed: map[verbs.WRID]int{}}
-		cq := &work.CQ{Sink: q}
-		qp := work.NewQP(host, &work.Config{
-			Domain: 1, SendDepth: 4, SignalAll: true, SendCQ: cq, RecvCQ: cq,
-			Receives: &work.RecvQueue{Source: q, Domain: 1}, Raise: func(verbs.EventType) {},
-		})
-		qp.Attr.Access = verbs.RemoteRead | verbs.RemoteWrite
-		qp.SetState(verbs.StateRTS)
-		s := NewStream(qp, mpa.Terms{Initiator: mode&1 == 0, IRD: 2, ORD: 2, Signal: []mpa.Signal{0, mpa.SignalWrite, mpa.SignalRead, mpa.SignalSend}[mode>>1&3]})
+		qp, q := newQP(all[64:128])
+		input = bytes.ReplaceAll(input, []byte(goodKey), binary.BigEndian.AppendUint32(nil, uint32(q.buffer.LKey)))
+		signal := []mpa.Signal{0, mpa.SignalWrite, mpa.SignalRead, mpa.SignalSend}[mode>>1&3]
+		s := NewStream(qp, mpa.Terms{Initiator: mode&1 == 0, IRD: 2, ORD: 2, Signal: signal})
 		for id, op := range []verbs.Opcode{verbs.OpRead, verbs.OpSend, verbs.OpRead, verbs.OpWrite} {
 			*qp.SQ.At(qp.SQ.Tail()) = work.Send{ID: verbs.WRID(id), Op: op, Length: 64, Segments: []memory.Segment{q.buffer}}
 			qp.SQ.Publish(1)
