@@ -54,12 +54,12 @@ const (
 
 // smbclient measures one copy, from smbclient's start to its end.
 func smbclient(port int, script string) measure {
-	return func(ctx context.Context, r *rig) (float64, error) {
+	return func(ctx context.Context, r *rig) (_ float64, err error) {
 		dir, err := os.MkdirTemp("/dev/shm", "verbena-bench")
 		if err != nil {
 			return 0, err
 		}
-		defer os.RemoveAll(dir)
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 		server := samba.Server{Dir: dir, Port: sambaPort}
 		if err := errors.Join(server.Configure(), os.WriteFile(filepath.Join(server.Files(), "source"), make([]byte, smbFileSize), 0o644)); err != nil {
 			return 0, err

@@ -3,10 +3,10 @@ package smbdirect
 import (
 	"bytes"
 	"errors"
-	"math/rand/v2"
 	"net/netip"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -14,25 +14,17 @@ import (
 
 const mib = 1 << 20
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[T any](value T, err error) T { return verbstest.Must(value, err) }
 
 func check(t testing.TB, errs ...error) {
 	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
+	verbstest.Check(t, errors.Join(errs...))
 }
 
-func pattern(seed uint64, size int) []byte {
-	data := make([]byte, size)
-	must(rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(data))
-	return data
-}
+var noise = verbstest.Random(9 * mib)
+
+// pattern returns bytes that are the same for the same seed. They must not be changed.
+func pattern(seed uint64, size int) []byte { return noise[seed:][:size:size] }
 
 // hosts is a client's device and a listening server's, on a simulated network.
 type hosts struct {

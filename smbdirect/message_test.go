@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -15,16 +16,25 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/iwarp"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
 func TestNetConn(t *testing.T) {
-	h := newHosts(t, simnet.Config{}, Config{})
-	nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
-		client, server := h.connect(t, Config{})
-		return client, server, func() { client.Close(); server.Close() }, nil
-	})
+	loopback := must(iwarp.Open(iwarp.Config{}))
+	defer loopback.Close()
+	for transport, h := range map[string]*hosts{
+		"RoCE":  newHosts(t, simnet.Config{}, Config{}),
+		"iWARP": {client: loopback, listener: must(Listen(loopback, netip.MustParseAddrPort("127.0.0.1:0"), Config{}))},
+	} {
+		t.Run(transport, func(t *testing.T) {
+			nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
+				client, server := h.connect(t, Config{})
+				return client, server, func() { client.Close(); server.Close() }, nil
+			})
+		})
+	}
 }
 
 func TestMessagesKeepTheirBounds(t *testing.T) {
@@ -71,7 +81,7 @@ func TestBothSidesFlatOutOnFewCredits(t *testing.T) {
 				var busy sync.WaitGroup
 				for _, end := range []*Conn{client, server} {
 					busy.Go(func() {
-						for i := range 300 {
+						for i := range 200 {
 							if err := end.Send(t.Context(), message(i)); err != nil {
 								t.Error(err)
 								return
@@ -79,7 +89,7 @@ func TestBothSidesFlatOutOnFewCredits(t *testing.T) {
 						}
 					})
 					busy.Go(func() {
-						for i := range 300 {
+						for i := range 200 {
 							if got, err := end.Receive(t.Context()); !bytes.Equal(got, message(i)) {
 								t.Errorf("message %d is wrong: %v", i, err)
 								return

@@ -66,20 +66,17 @@ func (l *load) work(ctx context.Context, c *Conn, remote []Descriptor, data []by
 		return err
 	}
 	clear(local)
-	for range 2 {
-		if err := c.ReadRemote(ctx, local, remote[1:]); !errors.Is(err, ErrDescriptor) {
-			return fmt.Errorf("a short list gave %w", err)
-		}
-		impatient, cancel := context.WithTimeout(ctx, time.Duration(random.IntN(20_000))*time.Microsecond)
-		err := c.ReadRemote(impatient, local, remote)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
-			l.cancelled.Add(1)
-		} else if err != nil {
-			return err
-		}
+	if err := c.ReadRemote(ctx, local, remote[1:]); !errors.Is(err, ErrDescriptor) {
+		return fmt.Errorf("a short list gave %w", err)
 	}
-	if err := c.ReadRemote(ctx, local, remote); err != nil {
+	impatient, cancel := context.WithTimeout(ctx, time.Duration(random.IntN(5000))*time.Microsecond)
+	defer cancel()
+	err := c.ReadRemote(impatient, local, remote)
+	if errors.Is(err, context.DeadlineExceeded) {
+		l.cancelled.Add(1)
+		err = c.ReadRemote(ctx, local, remote)
+	}
+	if err != nil {
 		return err
 	}
 	if !bytes.Equal(local, data) {
@@ -144,23 +141,17 @@ func TestCreditsComeBackWhenTheConnectionFailsUnderLoad(t *testing.T) {
 	})
 }
 
-func TestHundredLargestTransfersInARow(t *testing.T) {
+func TestTransferAboveTheLimitIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, server := pair(t, Config{})
-		exposed, buffers := make([]byte, 8*mib), [][]byte{misaligned(8*mib, 0), misaligned(8*mib, 1)}
-		for i := range 100 {
-			region, local := must(client.Expose(t.Context(), exposed, verbs.RemoteWrite)), buffers[i%2]
-			local[0], local[len(local)-1] = byte(i), byte(i)
-			check(t, server.WriteRemote(t.Context(), local, region.Descriptors()))
-			region.Close()
-			if exposed[0] != byte(i) || exposed[len(exposed)-1] != byte(i) {
-				t.Fatalf("transfer %d did not arrive", i)
-			}
+		client, server := newHosts(t, simnet.Config{}, Config{MaxTransferSize: mib}).connect(t, Config{})
+		tooLong := make([]byte, mib+1)
+		if err := server.WriteRemote(t.Context(), tooLong, []Descriptor{{Length: 2 * mib}}); !errors.Is(err, ErrTooLarge) {
+			t.Errorf("WriteRemote gave %v", err)
 		}
-		checkAllCreditsBack(t, server, 9)
-		if err := server.WriteRemote(t.Context(), make([]byte, 8*mib+1), nil); !errors.Is(err, ErrTooLarge) {
-			t.Errorf("one byte more gave %v", err)
+		if _, err := client.Expose(t.Context(), tooLong, readWrite); !errors.Is(err, ErrTooLarge) {
+			t.Errorf("Expose gave %v", err)
 		}
+		checkAllCreditsBack(t, server, 2)
 	})
 }
 

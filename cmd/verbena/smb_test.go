@@ -41,7 +41,7 @@ func TestSplitEndpoint(t *testing.T) {
 		port uint16
 	}
 	for text, want := range map[string]endpoint{
-		"files:445": {"files", 445}, " files ": {"files", 0}, "192.0.2.1": {"192.0.2.1", 0},
+		"files:445": {"files", 445}, "  files  ": {"files", 0}, "192.0.2.1": {"192.0.2.1", 0},
 		":4450": {"", 4450}, "4450": {"", 4450},
 		"[::1]:445": {"::1", 445}, "::1": {"::1", 0}, "[::1]": {"[::1]", 0},
 	} {

@@ -95,8 +95,8 @@ func (b Bridge) Stop(t testing.TB) Traffic {
 		t.Fatalf("the bridge logged:\n%s", log)
 	}
 	var traffic Traffic
-	const counters = "placed_read_bytes=%d placed_write_bytes=%d message_bytes=%d"
-	if _, err := fmt.Sscanf(log[strings.Index(log, "placed_"):], counters, &traffic.PlacedReads, &traffic.PlacedWrites, &traffic.Messages); err != nil {
+	_, counters, _ := strings.Cut(log, "placed_read_bytes=")
+	if _, err := fmt.Sscanf(counters, "%d placed_write_bytes=%d message_bytes=%d", &traffic.PlacedReads, &traffic.PlacedWrites, &traffic.Messages); err != nil {
 		t.Fatalf("%v in\n%s", err, log)
 	}
 	t.Logf("%+v", traffic)

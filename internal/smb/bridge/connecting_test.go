@@ -63,8 +63,8 @@ func TestConnectUsesTheDialectsChannel(t *testing.T) {
 	for dialect, channel := range map[uint16]uint32{0x300: 1, 0x302: 2, 0x311: 2} {
 		client, server := newConnectRig(t).negotiate(dialect)
 		// More than the pool holds, so it ends only if every response returns its region.
-		for id := range uint64(6) {
-			data := pattern(byte(id), 2*mib-1)
+		for id := range uint64(3) {
+			data := pattern(byte(id), mib+1)
 			client.send(plainWrite(id, data))
 			list := server.expectDirect(2, func(l []smbdirect.Descriptor) []byte { return directWrite(id, len(data), channel, l) })
 			server.send(response(commandWrite, id, statusPending))

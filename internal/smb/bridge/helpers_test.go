@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/smbdirect"
@@ -27,25 +27,17 @@ const (
 	patience = time.Minute
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[T any](value T, err error) T { return verbstest.Must(value, err) }
 
-func check(t *testing.T, errs ...error) {
+func check(t testing.TB, errs ...error) {
 	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
+	verbstest.Check(t, errors.Join(errs...))
 }
 
-func pattern(seed byte, size int) []byte {
-	data := make([]byte, size)
-	must(rand.NewChaCha8([32]byte{seed}).Read(data))
-	return data
-}
+var noise = verbstest.Random(9 * mib)
+
+// pattern returns bytes that are the same for the same seed. They must not be changed.
+func pattern(seed byte, size int) []byte { return noise[seed:][:size:size] }
 
 // The structures of MS-SMB2 2.2, laid out apart from package smb2.
 type (
