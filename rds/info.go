@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/verbena-rdma/verbena/rds/internal/wire"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
@@ -94,7 +93,7 @@ func (c *conn) info() ConnectionInfo {
 		Local: c.Local, Peer: c.Peer, TOS: c.TOS, State: c.state(), Reconnects: max(0, c.connects-1),
 		NextSend: uint64(status.NextSend), NextReceive: uint64(status.NextReceive),
 		Unacknowledged: status.Unacknowledged, PeerCongested: status.PeerCongested,
-		FragmentSize: max(0, c.Fragments.Size()-wire.HeaderSize), FragmentBytes: c.Fragments.Bytes(),
+		FragmentSize: c.FragmentSize, FragmentBytes: c.Fragments.Bytes(),
 	}
 	if c.lastErr != nil {
 		info.Error = c.lastErr.Error()

@@ -14,7 +14,7 @@ import (
 
 // streamThroughResets sends count datagrams each way, and has the readers call disturb as they go.
 func streamThroughResets(r *rig, a, b *host, count int, disturb func(reader *host, n int)) {
-	size := func(n int) int { return sizes[n*7%(len(sizes)-1)] }
+	size := func(n int) int { return sizes[n*5%(len(sizes)-1)] }
 	var streams sync.WaitGroup
 	for _, pair := range [][2]*host{{a, b}, {b, a}} {
 		from, to := pair[0], pair[1]

@@ -16,7 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-var sizes = []int{0, 1, 1024, 1025, 4095, 4096, 4097, 8192, 8193, 16383, 16384, 16385, 32768, 100_000, rds.MaxDatagram}
+var sizes = []int{0, 1, 80, 81, 4084, 4085, 4096, 8192, 8193, 16336, 16337, 16384, 32672, 100_000, rds.MaxDatagram}
 
 func TestSizesWithEitherSideConnecting(t *testing.T) {
 	onBoth(t, func(r *rig) {

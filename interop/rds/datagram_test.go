@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"net/netip"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,15 +65,15 @@ func TestTypeOfService(t *testing.T) {
 
 func TestStoppedReaderHoldsLinuxBack(t *testing.T) {
 	each(t, transports, func(p *pairing) {
-		first, rest := stream{10, []int{10_000}}, stream{50, []int{10_000}}
+		first, rest := stream{1, []int{60_000}}, stream{50, []int{10_000}}
 		p.open()
 		p.must(p.socket.SetReadBuffer(50_000))
 		peer := p.linux(first.step("send"), p.await("full"), "ping", rest.step("send"), p.await("end"))
-		lab.Eventually(p, "all has arrived", func() bool { return p.count("recv_queued") == 10 })
+		lab.Eventually(p, "the port is congested", func() bool { return p.count("recv_queued") == 1 })
 		p.signal("full")
 		peer.Await(p, "congested")
 		time.Sleep(300 * time.Millisecond)
-		if arrived := p.count("recv_queued"); arrived != 10 {
+		if arrived := p.count("recv_queued"); arrived != 1 {
 			p.Fatalf("%d datagrams have arrived", arrived)
 		}
 		p.receive(first)
@@ -83,18 +84,17 @@ func TestStoppedReaderHoldsLinuxBack(t *testing.T) {
 
 func TestStoppedReaderHoldsVerbenaBack(t *testing.T) {
 	each(t, transports, func(p *pairing) {
-		first, rest := stream{10, []int{10_000}}, stream{50, []int{10_000}}
+		first, rest := stream{1, []int{60_000}}, stream{50, []int{10_000}}
 		p.open()
 		peer := p.linux("rcvbuf:25000", p.await("read"), first.step("recv"), rest.step("recv"), "quiet", p.await("end"))
 		peer.Await(p, "done rcvbuf")
+		p.must(p.send(first))
 		sent := make(chan error, 1)
-		go func() { sent <- p.send(first) }()
-		p.must(<-sent)
 		lab.Eventually(p, "Linux says so", func() bool { return p.node.Info().Connections[0].PeerCongested })
 		go func() { sent <- p.send(rest) }()
 		lab.Eventually(p, "the write waits", func() bool { return p.count("cong_send_blocked") > 0 })
 		time.Sleep(300 * time.Millisecond)
-		if queued := p.count("send_queued"); queued != 10 {
+		if queued := p.count("send_queued"); queued != 1 {
 			p.Fatalf("%d datagrams were written", queued)
 		}
 		p.signal("read")
@@ -115,7 +115,7 @@ func TestLinuxWithFlowControl(t *testing.T) {
 		p.receive(allSizes)
 		p.finish(peer)
 		p.checkClean()
-		if log := lab.Guest.Sh(p, "dmesg | grep -F '%v,'", p.ours); !bytes.Contains([]byte(log), []byte("flow control")) {
+		if log := lab.Guest.Sh(p, "dmesg | grep -F '%v,'", p.ours); !strings.Contains(log, "flow control") {
 			p.Errorf("Linux did not use flow control:\n%s", log)
 		}
 	})

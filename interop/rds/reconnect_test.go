@@ -3,27 +3,26 @@
 package rds
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
 	"github.com/verbena-rdma/verbena/rds"
 )
 
+// A stream is broken once in each of its legs.
+const legs = 4
+
 var (
-	mixed = stream{300, []int{100, 4097, 30_000, 4}}
+	leg   = stream{60, []int{100, 4097, 30_000, 4}}
 	short = stream{5, []int{100}}
 )
 
-// breakAt returns a step that breaks the connection at every 60th datagram of a stream. On TCP,
-// every other break is a reset by the guest.
-func (p *pairing) breakAt(i int) {
-	if i%60 != 20 {
-		return
-	}
-	up := func() bool { return p.node.Info().Connections[0].State == rds.Up }
-	lab.Eventually(p, "the connection is up", up)
+// sever breaks the connection. On TCP, the guest resets it in the last leg.
+func (p *pairing) sever(leg int) {
+	lab.Eventually(p, "the connection is up", func() bool { return p.node.Info().Connections[0].State == rds.Up })
 	resets := p.count("conn_reset")
-	if p.transport == "tcp" && i/60%2 == 1 {
+	if p.transport == "tcp" && leg == legs-1 {
 		lab.Guest.Run(p, "ss", "-K", "-t", "dst", p.ours.String())
 	} else {
 		p.node.Reset(p.theirs)
@@ -33,7 +32,7 @@ func (p *pairing) breakAt(i int) {
 
 func (p *pairing) checkReconnects() {
 	p.ping()
-	if reconnects := p.node.Info().Connections[0].Reconnects; reconnects < 5 || p.count("peer_restarts") != 0 {
+	if reconnects := p.node.Info().Connections[0].Reconnects; reconnects < legs || p.count("peer_restarts") != 0 {
 		p.Errorf("%d reconnects and %d restarts", reconnects, p.count("peer_restarts"))
 	}
 	p.Logf("%d retransmitted, %d duplicates dropped", p.count("send_retransmitted"), p.count("recv_drop_old_seq"))
@@ -42,10 +41,24 @@ func (p *pairing) checkReconnects() {
 func TestReconnectWhileLinuxSends(t *testing.T) {
 	each(t, []variant{rdma4, tcpLow, tcpHigh}, func(p *pairing) {
 		p.open()
-		p.must(p.socket.SetReadBuffer(200_000))
-		peer := p.linux(mixed.step("send"), p.await("end"))
-		p.receive(mixed, p.breakAt)
-		p.checkReconnects()
+		var steps []string
+		for n := range legs {
+			steps = append(steps, p.await(strconv.Itoa(n)), leg.step("send"))
+		}
+		peer := p.linux(append(steps, p.await("end"))...)
+		caught := false
+		for n := range legs {
+			p.signal(strconv.Itoa(n))
+			p.receive(leg, func(i int) {
+				if i == 2 {
+					p.sever(n)
+					caught = caught || int(p.count("recv_queued")) < (n+1)*leg.count
+				}
+			})
+		}
+		if p.checkReconnects(); !caught {
+			p.Error("no break came in mid-stream")
+		}
 		p.finish(peer)
 	})
 }
@@ -54,8 +67,11 @@ func TestReconnectWhileVerbenaSends(t *testing.T) {
 	each(t, []variant{rdma4, tcpLow, tcpHigh}, func(p *pairing) {
 		p.open()
 		p.must(p.socket.SetWriteBuffer(200_000))
-		peer := p.linux(mixed.step("recv"), "quiet", p.await("end"))
-		p.must(p.send(mixed, p.breakAt))
+		peer := p.linux(stream{legs * leg.count, leg.sizes}.step("recv"), "quiet", p.await("end"))
+		for n := range legs {
+			p.must(p.send(leg))
+			p.sever(n)
+		}
 		p.checkReconnects()
 		if p.count("send_retransmitted") == 0 {
 			p.Error("no break caught a datagram in flight")

@@ -202,15 +202,12 @@ func datagram(n, size int) []byte {
 	return b
 }
 
-func (p *pairing) send(s stream, after ...func(i int)) error {
+func (p *pairing) send(s stream) error {
 	for i := range s.count {
 		if err := p.socket.Send(rds.Message{To: p.to(), Data: datagram(p.sent, s.sizes[i%len(s.sizes)])}); err != nil {
 			return err
 		}
 		p.sent++
-		for _, f := range after {
-			f(i)
-		}
 	}
 	return nil
 }

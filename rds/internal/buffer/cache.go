@@ -56,9 +56,6 @@ func NewCache(heap *Heap, pd verbs.PD, size int) *Cache {
 	return &Cache{heap: heap, pd: pd, size: size}
 }
 
-// Size returns the size of the blocks that Get returns.
-func (c *Cache) Size() int { return c.size }
-
 // Bytes returns the size of all blocks that came from c and still exist, whatever their size.
 func (c *Cache) Bytes() int { return c.bytes }
 

@@ -34,9 +34,9 @@ type link struct {
 	end     *transport.End
 	request *request
 	qp      verbs.QP
-	// fragment is our limit at first, and the agreed size once running.
-	fragment int
-	credits  credits
+	// fragment is the size that we offer, and payload what a fragment of the agreed size carries.
+	fragment, payload int
+	credits           credits
 
 	phase   phase
 	touched bool
@@ -68,7 +68,7 @@ func (t *Transport) Open(end *transport.End, incoming transport.Request, fragmen
 	l := &link{t: t, end: end, fragment: fragment, failed: make(chan struct{}), done: make(chan struct{})}
 	l.request, _ = incoming.(*request)
 	var err error
-	if l.headers, err = t.pd.Register(make([]byte, sendDepth*wire.HeaderSize), 0); err != nil {
+	if l.headers, err = t.pd.Register(make([]byte, sendDepth*slotSize), 0); err != nil {
 		return nil, err
 	}
 	l.slots = l.headers.Buffer()
@@ -122,17 +122,18 @@ func (l *link) start(offer *wire.Offer) {
 	t := l.t
 	t.Lock.Lock()
 	defer t.Lock.Unlock()
-	var err error
-	if _, l.fragment, err = offer.Agree(l.fragment); err != nil {
+	_, agreed, err := offer.Agree(l.fragment)
+	if err != nil {
 		l.fail(transport.Violation(err))
 		return
 	}
+	l.end.FragmentSize, l.payload = agreed, offer.Payload(agreed)
 	for l.id == 0 || t.links[l.id] != nil {
 		t.lastID++
 		l.id = t.lastID
 	}
 	t.links[l.id] = l
-	if l.end.Fragments.Resize(wire.HeaderSize + l.fragment) {
+	if l.end.Fragments.Resize(wire.HeaderSize + l.payload) {
 		t.Counters[tally.CacheRebuilds]++
 	}
 	l.credits, l.ring.target, l.phase = newCredits(idleRing, offer.Credit), idleRing, running

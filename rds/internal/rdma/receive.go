@@ -31,7 +31,7 @@ type ring struct {
 
 func (l *link) refill() {
 	t, r := l.t, &l.ring
-	if r.traffic >= growAfter*r.target && r.target < maxRing && t.grown+r.target*l.fragment <= growthBudget {
+	if r.traffic >= growAfter*r.target && r.target < maxRing && t.grown+r.target*l.payload <= growthBudget {
 		l.setTarget(min(2*r.target, maxRing))
 	}
 	if l.end.Paused || r.posted.Len() >= r.target {
@@ -63,7 +63,7 @@ func (l *link) refill() {
 }
 
 func (l *link) setTarget(target int) {
-	l.t.grown += (target - l.ring.target) * l.fragment
+	l.t.grown += (target - l.ring.target) * l.payload
 	l.ring.target = target
 }
 
@@ -117,7 +117,7 @@ func (l *link) takeFragment(block *buffer.Block, length int) error {
 		l.ring.traffic++
 	}
 	// A short message is copied, so that it does not keep a whole buffer from the ring.
-	if h.Length <= min(len(payload), l.fragment/4) && l.assembly.chain.Len() == 0 {
+	if h.Length <= min(len(payload), l.payload/4) && l.assembly.chain.Len() == 0 {
 		defer block.Release()
 		return m.Receive(h, delivery.Body{Borrowed: payload[:h.Length]})
 	}

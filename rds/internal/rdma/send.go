@@ -8,6 +8,8 @@ import (
 
 const (
 	sendDepth = 256
+	// A slot holds a header and, if that fits, the payload too, which saves the device a buffer.
+	slotSize = 128
 	// signalEvery bounds the sends that one completion stands for.
 	signalEvery = 64
 	// With eagerSends in flight, up to gatherLimit datagrams wait for company.
@@ -50,9 +52,9 @@ func (l *link) addFragment() {
 		}
 	}
 	rest := l.out.Header.Length - l.offset
-	payload := l.out.Payload.Buffer().Slice(l.offset, min(rest, l.fragment))
+	payload := l.out.Payload.Buffer().Slice(l.offset, min(rest, l.payload))
 	l.offset += len(payload.Bytes)
-	if rest > l.fragment {
+	if rest > l.payload {
 		l.addSend(&l.out.Header, payload, flags)
 		return
 	}
@@ -62,12 +64,15 @@ func (l *link) addFragment() {
 }
 
 func (l *link) addSend(h *wire.Header, payload verbs.Buffer, flags verbs.SendFlags) *sendWork {
-	slot := l.slots.Slice(int(l.posted%sendDepth)*wire.HeaderSize, wire.HeaderSize)
+	slot := l.slots.Slice(int(l.posted%sendDepth)*slotSize, slotSize)
 	h.Ack, h.Credit = l.end.Machine.TakeAck(), l.credits.spend()
-	h.Append(slot.Bytes[:0])
+	filled := h.Append(slot.Bytes[:0])
 	wr, work := l.add(verbs.OpSend, flags)
-	if wr.Buffers = append(wr.Buffers, slot); len(payload.Bytes) > 0 {
-		wr.Buffers = append(wr.Buffers, payload)
+	if len(filled)+len(payload.Bytes) <= slotSize {
+		filled = append(filled, payload.Bytes...)
+		wr.Buffers = append(wr.Buffers, slot.Slice(0, len(filled)))
+	} else {
+		wr.Buffers = append(wr.Buffers, slot.Slice(0, len(filled)), payload)
 	}
 	return work
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"runtime"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/cm"
@@ -125,6 +126,7 @@ func (t *Transport) poll() {
 		t.Lock.Unlock()
 		clear(touched)
 		touched = touched[:0]
+		runtime.Gosched() // A reader or writer that has just been woken is next on this thread, and Wait spins.
 	}
 }
 

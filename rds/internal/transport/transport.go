@@ -55,6 +55,8 @@ type End struct {
 	Machine *delivery.Machine
 	// Fragments caches the receive buffers from one link to the next.
 	Fragments *buffer.Cache
+	// FragmentSize is what the latest link agreed on.
+	FragmentSize int
 	// Paused is set while the link must take no more messages from the network.
 	Paused bool
 	// Up is called, with the lock held, once a link has heard from the peer.

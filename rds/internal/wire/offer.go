@@ -7,7 +7,7 @@ import (
 	"net/netip"
 )
 
-// The sizes of a fragment's payload. Upstream Linux knows only the smallest.
+// The sizes of a fragment. Upstream Linux knows only the smallest.
 const (
 	MinFragment = 4 << 10
 	MaxFragment = 16 << 10
@@ -23,6 +23,8 @@ const (
 
 	// minors has a bit for each minor version of 4 that we accept.
 	minors = 0b11
+	// verbenaMark is set beside them by a Verbena node. No real minor version comes near it.
+	verbenaMark = 1 << 15
 )
 
 func (v Version) String() string { return fmt.Sprintf("%d.%d", v>>8, v&0xff) }
@@ -41,7 +43,7 @@ type Offer struct {
 	Fragment int
 	// Credit is how many fragments the other side may send at first. Zero declines flow control.
 	Credit uint32
-	// Generation is Verbena's own, and lies in what is padding to Linux.
+	// Generation is set by Verbena alone, and lies in what is padding to Linux.
 	Generation Generation
 }
 
@@ -61,7 +63,10 @@ func (o *Offer) Parse(b []byte, via netip.Addr) error {
 	b = b[2*size:]
 	o.Version, o.Minors = Version(binary.BigEndian.Uint16(b)), binary.BigEndian.Uint16(b[2:])
 	o.TOS, o.Fragment = b[4], int(binary.BigEndian.Uint16(b[6:]))
-	o.Credit, o.Generation = binary.BigEndian.Uint32(b[16:]), Generation(binary.BigEndian.Uint32(b[20:]))
+	o.Credit, o.Generation = binary.BigEndian.Uint32(b[16:]), 0
+	if o.Minors&verbenaMark != 0 {
+		o.Minors, o.Generation = o.Minors&^verbenaMark, Generation(binary.BigEndian.Uint32(b[20:]))
+	}
 	return nil
 }
 
@@ -70,7 +75,11 @@ func (o *Offer) Parse(b []byte, via netip.Addr) error {
 func (o *Offer) Append(b []byte) []byte {
 	b = append(append(b, o.Source.AsSlice()...), o.Dest.AsSlice()...)
 	b = binary.BigEndian.AppendUint16(b, uint16(o.Version))
-	b = binary.BigEndian.AppendUint16(b, o.Minors)
+	mask := o.Minors
+	if o.Generation != 0 {
+		mask |= verbenaMark
+	}
+	b = binary.BigEndian.AppendUint16(b, mask)
 	b = binary.BigEndian.AppendUint16(append(b, o.TOS, 0), uint16(o.Fragment))
 	b = binary.BigEndian.AppendUint64(b, 0)
 	b = binary.BigEndian.AppendUint32(b, o.Credit)
@@ -91,6 +100,16 @@ func (o *Offer) Agree(ours int) (version Version, fragment int, err error) {
 		return Version41, MinFragment, nil
 	}
 	return Version41, min(o.Fragment, ours), nil
+}
+
+// Payload returns what a fragment of the agreed size carries to or from the sender of o. Between
+// two Verbena nodes the size includes the header: a SEND is then whole packets of one length, and
+// many fragments leave in one segmented UDP send.
+func (o *Offer) Payload(fragment int) int {
+	if o.Generation != 0 {
+		return fragment - HeaderSize
+	}
+	return fragment
 }
 
 // ValidFragment reports whether size is one of the three sizes of a fragment.
