@@ -12,9 +12,10 @@ build:
 shim: build
 	bin/verbena build-shim bin/libverbena-shim.so
 
-# Every test that needs no privilege.
+# Every test that needs no privilege. Two run at their full size only without the race detector.
 test:
 	go test -race ./...
+	go test -run 'TestFailover|TestAlternating' ./rds
 
 lint: $(LINT)
 	$(LINT) run ./...

@@ -35,7 +35,7 @@ func TestFragmentSizeIsTheSmallerOffer(t *testing.T) {
 
 func TestAlternatingFragmentSizes(t *testing.T) {
 	simulate(t, simnet.Config{}, func(r *rig) {
-		const rounds, unread, size = 1000, 5, 20_000
+		const rounds, unread, size = 1000 / raceDivisor, 5, 20_000
 		a, b := r.pair()
 		r.exchange(a, b)
 		settledHeap := func() int {
@@ -54,7 +54,7 @@ func TestAlternatingFragmentSizes(t *testing.T) {
 			if c.FragmentSize != fragment {
 				r.Fatalf("round %d: fragments of %d bytes", n, c.FragmentSize)
 			}
-			if n < 100 {
+			if n < rounds/5 {
 				earlyPeak = max(earlyPeak, c.FragmentBytes)
 			} else if c.FragmentBytes > earlyPeak {
 				r.Fatalf("round %d: %d bytes of fragments, after at most %d", n, c.FragmentBytes, earlyPeak)

@@ -92,20 +92,21 @@ func (c *conn) tick() {
 	}
 }
 
-// Deliver implements [delivery.User].
+// Deliver implements [delivery.User]. The last link of a destroyed connection delivers too, since
+// the peer may take what it holds for acknowledged.
 func (c *conn) Deliver(h *wire.Header, body delivery.Body) {
 	s := c.recent
 	if s == nil || s.local.Port() != h.Dest || s.closed {
 		s = c.node.sockets[netip.AddrPortFrom(c.Local, h.Dest)]
 		c.recent = s
 	}
-	if s == nil || s.closed || c.destroyed != nil {
+	if s == nil || s.closed {
 		c.node.counters[tally.NoSocket]++
 		body.Owned.Release()
 		return
 	}
 	s.deliver(netip.AddrPortFrom(c.Peer, h.Source), h.Extensions.Options(), body)
-	if s.overfull() {
+	if s.overfull() && c.destroyed == nil {
 		s.pause(c)
 	}
 }

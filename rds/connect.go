@@ -12,8 +12,9 @@ import (
 
 const (
 	minBackoff, maxBackoff = 2 * time.Millisecond, time.Second
-	// After staleDial without an answer, our request is taken for lost and yields to the peer's.
-	staleDial = time.Second
+	// A peer's request within crossingTime of our own has crossed it, even if ours is answered by
+	// then. A later one means that the peer never got ours, or has lost the link.
+	crossingTime = time.Second
 	// maxRequests bounds the links of one peer that wait their turn.
 	maxRequests = 16
 )
@@ -59,7 +60,7 @@ func (n *Node) incoming(request transport.Request) {
 		c.begin(request)
 	case a.request == nil && !a.opening && a.ctx.Err() == nil:
 		a.request = request
-	case a.request == nil && c.state() == Connecting && c.Leads() && (a.link == nil || time.Since(a.opened) < staleDial):
+	case a.request == nil && a.ctx.Err() == nil && c.Leads() && (a.link == nil || time.Since(a.opened) < crossingTime):
 		n.counters[tally.ConnectsRaced]++
 		request.Reject(false)
 	case len(c.requests) == maxRequests:

@@ -16,6 +16,7 @@ func offer(r *rig, owner, user *host, memory []byte, options rds.RegionOptions) 
 	region, err := owner.socket.Register(memory, options)
 	r.must(err)
 	r.must(owner.socket.Send(rds.Message{To: user.at, Cookie: region.Cookie()}))
+	r.must(owner.socket.Flush(r.Context()))
 	return r.expect(user.socket, 0, 0).Cookie
 }
 

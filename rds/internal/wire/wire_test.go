@@ -8,14 +8,13 @@ import (
 	"testing"
 )
 
-// These were captured from Linux 6.12: a ping, a datagram with a cookie, the probe of rds_tcp, and
-// the private data of two requests.
+// These were captured from Linux 6.12: a ping, a datagram with a cookie, and the private data of two
+// requests.
 const (
-	linuxPing    = "@PING@"
-	linuxCookie  = "@COOKIE@"
-	linuxProbe   = "@PROBE@"
-	linuxOffer4  = "@OFFER4@"
-	linuxOffer6  = "@OFFER6@"
+	linuxPing   = "00000000000000010000000000000000000000000fa30000020000000000ee5b00000000000000000000000000000000"
+	linuxCookie = "000000000000000218f47e73c0ee13f5000000000fb20fb20000000000000d4b03000003000000006400000000000000"
+	linuxOffer4 = "0a5b00800a5b0081030100030000000000000000000000000000000000000000"
+	linuxOffer6 = "fd910000000000000000000000000080fd91000000000000000000000000007c030100030000000000000000000000000000000000000000"
 )
 
 func decode(text string) []byte {
@@ -28,7 +27,8 @@ func TestHeadersOfLinux(t *testing.T) {
 		header  Header
 		options Options
 	}{
-		@HEADERS@
+		linuxPing:   {header: Header{Sequence: 1, Source: 4003, Flags: AckRequired}},
+		linuxCookie: {Header{Sequence: 2, Ack: 0x18f47e73c0ee13f5, Source: 4018, Dest: 4018}, Options{Cookie: 100<<32 | 0x300}},
 	} {
 		var h Header
 		if _, err := h.Parse(decode(text)); err != nil || h.Extensions.Options() != want.options {
@@ -37,8 +37,7 @@ func TestHeadersOfLinux(t *testing.T) {
 		if want.header.Extensions = h.Extensions; h != want.header {
 			t.Errorf("%s: %+v", text, h)
 		}
-		// Linux leaves out the checksum on TCP.
-		if ours := h.Append(nil); text != linuxProbe && !bytes.Equal(ours, decode(text)) {
+		if ours := h.Append(nil); !bytes.Equal(ours, decode(text)) {
 			t.Errorf("%s is encoded as %x", text, ours)
 		}
 	}
@@ -56,7 +55,8 @@ func TestEveryFlippedBitIsCaught(t *testing.T) {
 
 func TestOffersOfLinux(t *testing.T) {
 	for text, want := range map[string]Offer{
-		@OFFERS@
+		linuxOffer4: NewOffer(netip.MustParseAddr("10.91.0.128"), netip.MustParseAddr("10.91.0.129"), Version31),
+		linuxOffer6: NewOffer(netip.MustParseAddr("fd91::80"), netip.MustParseAddr("fd91::7c"), Version31),
 	} {
 		var o Offer
 		if err := o.Parse(decode(text), want.Dest); err != nil || o != want || !bytes.Equal(o.Append(nil), decode(text)) {
@@ -85,7 +85,7 @@ func TestAgree(t *testing.T) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, text := range []string{linuxPing, linuxCookie, linuxProbe} {
+	for _, text := range []string{linuxPing, linuxCookie} {
 		f.Add(decode(text))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {

@@ -1,0 +1,5 @@
+//go:build !race
+
+package rds_test
+
+const raceDivisor = 1
