@@ -136,7 +136,6 @@ func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err 
 			return err
 		}
 	}
-	daemon.Tune()
 	d, err := daemon.Start(ctx, config)
 	if err != nil {
 		return err

@@ -93,6 +93,7 @@ func Start(ctx context.Context, config Config) (_ *Daemon, err error) {
 		d.lock.Release()
 		return nil, err
 	}
+	d.device.ServeProcesses(new(pacer).yield)
 	d.gids = abi.NewGIDTable(d.device.GIDs())
 	d.cm = ucma.New(d.device.ConnectionManager(), d.device.Info(), d.gids)
 	if err := d.furnish(); err != nil {

@@ -36,6 +36,8 @@ type loop struct {
 	// The adapter's lock guards both.
 	asleep bool
 	alarm  clock.Instant
+	// yield is set by ServeProcesses, under the lock too.
+	yield func() bool
 }
 
 // step does one bounded round of the engine's work, and reports whether there was any.
@@ -117,12 +119,20 @@ func (a *Adapter) handOver() {
 	signal(a.loop.handover)
 }
 
+// ServeProcesses suits the adapter's goroutine to posters and pollers in other processes. When it
+// finds no work it calls yield, without the lock, and sleeps at once if that reports false.
+func (a *Adapter) ServeProcesses(yield func() (spin bool)) {
+	a.lock()
+	defer a.unlock()
+	a.loop.yield = yield
+}
+
 // run is the adapter's goroutine.
 func (a *Adapter) run() {
 	defer close(a.loop.done)
 	tick := time.NewTimer(standbyTick)
 	defer tick.Stop()
-	lastLook, lastWork := a.clock.Now(), clock.Never
+	lastLook, lastWork, spin := a.clock.Now(), clock.Never, true
 	for {
 		now := a.clock.Now()
 		polls := a.loop.polls.Swap(0)
@@ -144,13 +154,19 @@ func (a *Adapter) run() {
 			a.mu.Unlock()
 			return
 		}
-		if a.step(now) {
+		busy, yield := a.step(now), a.loop.yield
+		if busy {
 			lastWork = a.clock.Now()
-		} else if now.Sub(lastWork) >= a.loop.spin {
+		} else if !spin || now.Sub(lastWork) >= a.loop.spin {
 			a.sleep()
+			spin, busy = true, true
 		}
 		a.unlock()
-		runtime.Gosched() // A waiter that the step has woken is next on this thread.
+		if yield == nil {
+			runtime.Gosched() // A waiter that the step has woken is next on this thread.
+		} else if !busy {
+			spin = yield()
+		}
 	}
 }
 

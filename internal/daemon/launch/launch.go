@@ -101,16 +101,18 @@ func (r *Request) ask(ctx context.Context) (*Lease, error) {
 	return &Lease{conn, answer.Text}, nil
 }
 
-// start runs a daemon and waits until it serves. The daemon is a grandchild in a session of its own:
-// a program must not find a child that it never started, and whoever signals the program's process
-// group must not hit other programs' daemon. Its standard error says why it failed, or just ends.
+// start runs a daemon and waits until it serves. The daemon is a grandchild in a process group of
+// its own: a program must not find a child that it never started, and whoever signals the program's
+// group must not hit other programs' daemon. It stays in the session, since Linux may schedule each
+// session as a whole, and yielding works only within one. Its standard error says why it failed, or
+// just ends.
 func start(ctx context.Context, args []string) error {
 	child, err := stage(ctx, stageDetach, args)
 	if err != nil {
 		return err
 	}
 	var complaint strings.Builder
-	child.Stderr, child.SysProcAttr = &complaint, &syscall.SysProcAttr{Setsid: true}
+	child.Stderr, child.SysProcAttr = &complaint, &syscall.SysProcAttr{Setpgid: true}
 	if err := child.Run(); err != nil {
 		return fmt.Errorf("starting the daemon: %w %s", err, &complaint)
 	}
