@@ -30,8 +30,10 @@ import (
 // Name is the file name of a prebuilt shim.
 const Name = "libverbena-shim.so"
 
+// Source holds the folder src.
+//
 //go:embed src
-var source embed.FS
+var Source embed.FS
 
 // flags turn fortification off, since it would define the very functions that the shim replaces.
 var flags = strings.Fields("-std=gnu11 -O2 -Wall -Wextra -U_FORTIFY_SOURCE -D_GNU_SOURCE -fPIC -fvisibility=hidden -shared -pthread")
@@ -43,9 +45,9 @@ var ErrNoCompiler = errors.New("the shim is built on first use, and there is no 
 // stamp identifies the source. It is compiled into the library, so that a stale one is never used.
 func stamp() string {
 	sum := sha256.New()
-	entries, _ := source.ReadDir("src") // Embedded files can be read.
+	entries, _ := Source.ReadDir("src") // Embedded files can be read.
 	for _, entry := range entries {
-		text, _ := source.ReadFile("src/" + entry.Name())
+		text, _ := Source.ReadFile("src/" + entry.Name())
 		sum.Write(text)
 	}
 	return fmt.Sprintf("%s-%x", runtime.GOARCH, sum.Sum(nil)[:8])
@@ -144,10 +146,10 @@ func Build(ctx context.Context, path string, extraFlags ...string) error {
 		return err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // What stays is harmless.
-	if err := os.CopyFS(dir, source); err != nil {
+	if err := os.CopyFS(dir, Source); err != nil {
 		return err
 	}
-	files, _ := fs.Glob(source, "src/*.c") // The pattern is valid.
+	files, _ := fs.Glob(Source, "src/*.c") // The pattern is valid.
 	args := slices.Concat(compiler[1:], flags, extraFlags, files, []string{`-DSTAMP="` + stamp() + `"`, "-o", Name, "-ldl"})
 	command := exec.CommandContext(ctx, compiler[0], args...)
 	command.Dir = dir

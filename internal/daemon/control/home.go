@@ -110,7 +110,8 @@ type Lock struct{ file *os.File }
 
 // Lock waits for the home's lock of that name.
 func (h Home) Lock(ctx context.Context, name string) (Lock, error) {
-	for path := string(h) + "." + name; ; {
+	path := string(h) + "." + name
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
 			return Lock{}, err
@@ -123,7 +124,7 @@ func (h Home) Lock(ctx context.Context, name string) (Lock, error) {
 			return Lock{}, fmt.Errorf("locking %s: %w", path, err)
 		}
 		select {
-		case <-time.After(2 * time.Millisecond):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return Lock{}, fmt.Errorf("another process holds %s: %w", path, ctx.Err())
 		}

@@ -3,6 +3,7 @@
 package launch
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,7 +64,7 @@ func (l *Lease) Exec(path string, args []string, environment *Environment) error
 		return err
 	}
 	err = syscall.Exec(path, args, os.Environ())
-	if err == syscall.ENOEXEC { // A script without #!, which shells run themselves.
+	if errors.Is(err, syscall.ENOEXEC) { // A script without #!, which shells run themselves.
 		err = syscall.Exec("/bin/sh", slices.Concat([]string{"sh", path}, args[1:]), os.Environ())
 	}
 	return fmt.Errorf("%s: %w", path, err)

@@ -22,7 +22,7 @@ func Inspect(path string) error {
 	}
 	program, err := elf.Open(path)
 	if err != nil {
-		return nil //nolint:nilerr // A script, or something that exec will complain about.
+		return nil // A script, or something that exec will complain about.
 	}
 	defer program.Close()
 	switch {

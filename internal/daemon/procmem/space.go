@@ -133,9 +133,9 @@ func (s *Space) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) 
 	s.remote[0] = unix.RemoteIovec{Base: uintptr(addr), Len: length}
 	n, err := call(s.pid, s.local, s.remote[:], 0)
 	switch {
-	case err == unix.EFAULT || err == nil && n < length:
+	case errors.Is(err, unix.EFAULT) || err == nil && n < length:
 		return errUnmapped
-	case err == unix.EPERM || err == unix.ESRCH:
+	case errors.Is(err, unix.EPERM) || errors.Is(err, unix.ESRCH):
 		s.direct = false
 	}
 	return err

@@ -1,0 +1,87 @@
+//go:build interop
+
+package programs
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/lab"
+)
+
+func TestTheProgramIsUndisturbed(t *testing.T) {
+	h := newHost(t)
+	// The pipeline ends only if the daemon, which this starts, holds none of its descriptors.
+	output := h.Sh(t, `{ %s run -v --no-gso -- sh -c 'sleep 600 >&- 2>&- 7>&- &' 7>&1; echo in | %[1]s run sh -c 'cat; printf "[%%s]" "$@"' sh -v 'a b' ''; } 2>&1 | cat
+		%[1]s run -- sh -c 'read -r children </proc/$$/task/$$/children; echo "children: [$children]"'`, h.verbena)
+	if want := "in\n[-v][a b][]children: []\n"; output != want {
+		t.Errorf("got %q, want %q", output, want)
+	}
+	expectFailure(t, h.start("run -- sh -c", "exit 42"), 42)
+	expectFailure(t, h.start("run -- no-such-program"), 127, "no such program")
+	expectFailure(t, h.start("run -- /etc/passwd"), 126, "permission denied")
+	expectFailure(t, h.start("run --addr 10.92.200.200 -- true"), 125, "not an address of this host")
+	trapping := h.start("run -- sh -c", "trap 'exit 7' USR1; echo ready; sleep 600 & wait")
+	trapping.Await(t, "ready")
+	trapping.Signal(t, syscall.SIGUSR1)
+	expectFailure(t, trapping, 7)
+}
+
+func TestTwentyStartAtOnceAndTheDaemonLeaves(t *testing.T) {
+	h := newHost(t)
+	cache := lab.SharedDir(t) // Empty, so that they race to build the shim too.
+	output := h.Sh(t, `cd %s; for i in {1..20}; do
+			XDG_CACHE_HOME=$PWD %s run -- sh -c 'ibv_devices | grep rxe0; touch up.$$; until [ $(ls up.* | wc -l) = 20 ]; do sleep 0.1; done' &
+		done | sort | uniq -c`, cache, h.verbena)
+	if fields := strings.Fields(output); len(fields) != 3 || fields[0] != "20" {
+		t.Errorf("they saw these devices:\n%s", output)
+	}
+	lab.Eventually(t, "the daemon has left", func() bool { return h.Run(t, "ss", "-Hlun") == "" })
+}
+
+func TestTheDaemonOutlivesItsStartersGroup(t *testing.T) {
+	h := newHost(t)
+	first := h.start("run -- sleep 600")
+	h.awaitStat("rxe0")
+	second := h.start("run -- rping -s -a 127.0.0.1")
+	h.awaitStat("listening")
+	first.Kill(t)
+	h.start("run -- rping -c -a 127.0.0.1 -C 1").Succeed(t)
+	second.Succeed(t)
+}
+
+func TestAKilledDaemonIsReplaced(t *testing.T) {
+	h := newHost(t)
+	h.serve("").Kill(t)
+	expectText(t, h.start("run -- ibv_devinfo").Succeed(t), "PORT_ACTIVE")
+}
+
+func TestOtherUsersAreKeptOut(t *testing.T) {
+	h := newHost(t)
+	h.serve("")
+	home := strings.TrimSpace(h.start("run -- printenv VERBENA_HOME").Succeed(t))
+	ask := []string{"/usr/bin/python3", "-c", `import socket, struct, sys
+s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET); s.connect(sys.argv[1])
+s.send(struct.pack("IIQQ", 1, 17, 0, 0)); sys.exit(0 if s.recv(99) else "hung up")`, filepath.Join(home, "control")}
+	h.Run(t, ask...)
+	expectFailure(t, h.AsRoot().Start(t, append([]string{"setpriv", "--reuid=1"}, ask...)...), 1, "Permission denied")
+	expectFailure(t, h.AsRoot().Start(t, ask...), 1)
+}
+
+func TestWhatCannotWorkIsNamed(t *testing.T) {
+	h := newHost(t)
+	static := h.start("run -- busybox true")
+	static.Succeed(t)
+	expectText(t, static.Stderr(), "statically linked")
+
+	bare := h.Start(t, "env", "PATH=/nowhere", "XDG_CACHE_HOME="+lab.SharedDir(t), h.verbena, "run", "--", "/bin/true")
+	expectFailure(t, bare, 125, "there is no C compiler")
+
+	hidden := fmt.Sprintf(`mount -t tmpfs none /usr/lib/*-linux-gnu/libibverbs
+		setpriv --reuid=65534 --regid=65534 --clear-groups sh -c 'export HOME=%s; %s run -- ibv_devinfo; %[2]s doctor'`, lab.SharedDir(t), h.verbena)
+	missing := h.AsRoot().Start(t, "unshare", "--mount", "sh", "-ec", hidden)
+	expectFailure(t, missing, 1, "verbena run: warning: libibverbs' rxe provider is not installed", "FAILED  rxe provider")
+}

@@ -1,0 +1,77 @@
+//go:build interop
+
+// Package programs tests `verbena run` with Debian's unmodified programs, as an ordinary user.
+package programs
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/daemon/control"
+	"github.com/verbena-rdma/verbena/internal/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m, lab.NoGuest) }
+
+// host is a network namespace of one test's own, and so has its own daemons.
+type host struct {
+	lab.Machine
+	t       *testing.T
+	verbena string
+}
+
+func newHost(t *testing.T) host { return host{lab.NewHost(t), t, lab.Verbena(t)} }
+
+// start runs verbena with a command line whose words hold no spaces, and then any that do.
+func (h host) start(line string, more ...string) *lab.Process {
+	h.t.Helper()
+	return h.Start(h.t, slices.Concat([]string{h.verbena}, strings.Fields(line), more)...)
+}
+
+// serve starts a daemon in the foreground.
+func (h host) serve(flags string) *lab.Process {
+	h.t.Helper()
+	daemon := h.start("serve " + flags)
+	daemon.Await(h.t, "serving rxe0")
+	return daemon
+}
+
+func (h host) statuses() (all []control.Status) {
+	h.t.Helper()
+	if err := json.Unmarshal([]byte(h.Run(h.t, h.verbena, "stat", "--json")), &all); err != nil {
+		h.t.Fatal(err)
+	}
+	return all
+}
+
+// awaitStat waits until `verbena stat --json` shows text.
+func (h host) awaitStat(text string) {
+	h.t.Helper()
+	h.Within(time.Minute).Sh(h.t, "until %s stat --json | grep -F %q; do sleep 0.02; done", h.verbena, text)
+}
+
+func (h host) awaitTCPListener(port int) {
+	h.t.Helper()
+	h.Sh(h.t, "until ss -Hltn sport = %d | grep -q .; do sleep 0.02; done", port)
+}
+
+func expectText(t *testing.T, output string, wanted ...string) {
+	t.Helper()
+	for _, text := range wanted {
+		if !strings.Contains(output, text) {
+			t.Errorf("%q is missing from:\n%s", text, output)
+		}
+	}
+}
+
+// expectFailure waits for a process, which must exit with status and say why.
+func expectFailure(t *testing.T, p *lab.Process, status int, wanted ...string) {
+	t.Helper()
+	if got := p.Wait(t); got != status {
+		t.Errorf("exit status %d, want %d: %v", got, status, p)
+	}
+	expectText(t, p.Stdout()+p.Stderr(), wanted...)
+}

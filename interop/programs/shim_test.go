@@ -1,0 +1,37 @@
+//go:build interop
+
+package programs
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/shim"
+)
+
+// TestShim runs the cases of testdata/checks, and some programs, on a shim that is built with
+// AddressSanitizer and installed as a package would install it.
+func TestShim(t *testing.T) {
+	h, prefix := newHost(t), lab.SharedDir(t)
+	h.Sh(t, "mkdir -p %s/bin %[1]s/lib/verbena; cp %s %[1]s/bin", prefix, h.verbena)
+	h.verbena = filepath.Join(prefix, "bin/verbena")
+	library := filepath.Join(prefix, "lib/verbena", shim.Name)
+	if err := shim.Build(t.Context(), library, "-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"); err != nil {
+		t.Fatal(err)
+	}
+	sanitizer := strings.TrimSpace(h.Run(t, "gcc", "-print-file-name=libasan.so"))
+	checks := lab.BuildC(t, "testdata/checks", "-libverbs", "-lrdmacm", "-pthread")
+	launch := "env ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=" + sanitizer + " " + h.verbena + " run -v --"
+	expectText(t, h.Sh(t, "%s printenv LD_PRELOAD", launch), library)
+
+	for name := range strings.FieldsSeq(h.Run(t, checks)) {
+		t.Run(name, func(t *testing.T) {
+			h := host{h.Machine, t, h.verbena}
+			daemon := h.serve("")
+			h.Sh(t, "%s %s %s %d", launch, checks, name, daemon.PID)
+		})
+	}
+	h.Run(t, "env", "SLOW=4", "LAUNCH="+launch, "bash", "testdata/programs", "devinfo", "rc_pingpong_events", "ud_pingpong", "rping", "rstream", "rdma_client")
+}

@@ -1,0 +1,48 @@
+// Checks of what the shim and the daemon promise beyond what Debian's programs show.
+#pragma once
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define CHECK(condition) \
+	((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s (errno %d)\n", __FILE__, __LINE__, #condition, errno), exit(1)))
+
+enum { MEMORY = 1 << 16 };
+
+extern pid_t daemon_pid;
+
+// A rig is an open device with one of everything, and an RC queue pair that is connected to itself.
+struct rig {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq_ex *cq_ex;
+	struct ibv_cq *cq;
+	struct ibv_qp *qp;
+	struct ibv_mr *mr;
+	char *memory;
+};
+
+struct rig open_rig(void);
+struct ibv_qp *create_qp(struct rig *rig, struct ibv_srq *srq);
+void connect_to_self(struct ibv_qp *qp);
+void register_memory(struct rig *rig);
+int post_write(struct rig *rig, struct ibv_qp *qp, size_t from, size_t to, size_t length);
+void post_receive(struct rig *rig, uint64_t id);
+struct ibv_wc next_completion(struct rig *rig);
+
+void check_fork(void);
+void check_dup(void);
+void check_registration(void);
+void check_posting_states(void);
+void check_extended_calls(void);
+void check_shared_receives(void);
+void check_doorbell_overflow(void);
+void check_daemon_death(void);
+void check_waiting_for_events(void);

@@ -1,0 +1,34 @@
+// usage: checks               lists the checks
+//        checks NAME DAEMON   runs one, where DAEMON is the daemon's process ID
+#include "checks.h"
+
+pid_t daemon_pid;
+
+static const struct {
+	const char *name;
+	void (*run)(void);
+} checks[] = {
+	{ "fork", check_fork },
+	{ "dup", check_dup },
+	{ "registration", check_registration },
+	{ "posting_states", check_posting_states },
+	{ "extended_calls", check_extended_calls },
+	{ "shared_receives", check_shared_receives },
+	{ "doorbell_overflow", check_doorbell_overflow },
+	{ "waiting_for_events", check_waiting_for_events },
+	{ "daemon_death", check_daemon_death },
+};
+
+int main(int argc, char **argv)
+{
+	for (size_t i = 0; i < sizeof checks / sizeof *checks; i++) {
+		if (argc == 1) {
+			puts(checks[i].name);
+		} else if (argc == 3 && !strcmp(argv[1], checks[i].name)) {
+			CHECK((daemon_pid = atoi(argv[2])) > 1);
+			checks[i].run();
+			return 0;
+		}
+	}
+	return argc != 1;
+}

@@ -1,0 +1,139 @@
+// Descriptors, memory, signals and the daemon's death.
+#include "checks.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
+static void copy_text(struct rig *rig, const char *text)
+{
+	strcpy(rig->memory, text);
+	CHECK(!post_write(rig, rig->qp, 0, 100, strlen(text) + 1) && !next_completion(rig).status);
+	CHECK(!strcmp(rig->memory + 100, text));
+}
+
+// A child uses what it inherits with memory of its own, and its exit takes nothing from its parent.
+void check_fork(void)
+{
+	struct rig rig = open_rig();
+	int status;
+
+	if (!fork()) {
+		register_memory(&rig);
+		copy_text(&rig, "child");
+		_exit(ibv_close_device(rig.context));
+	}
+	CHECK(wait(&status) > 0 && status == 0);
+	copy_text(&rig, "parent");
+}
+
+// A copy of the device's descriptor works, and its old number is an ordinary file again.
+void check_dup(void)
+{
+	struct rig rig = open_rig();
+	int old = rig.context->cmd_fd, ends[2];
+	struct stat st;
+	char text[32] = "not a command";
+
+	copy_text(&rig, "before");
+	CHECK((rig.context->cmd_fd = dup(old)) >= 0 && !fstat(rig.context->cmd_fd, &st) && S_ISCHR(st.st_mode));
+	CHECK(!pipe(ends) && dup2(ends[1], old) == old);
+	CHECK(write(old, text, sizeof text) == sizeof text && read(ends[0], text, sizeof text) == sizeof text);
+	CHECK(!close(old) && ibv_alloc_pd(rig.context));
+	copy_text(&rig, "after");
+}
+
+void check_registration(void)
+{
+	struct rig rig = open_rig();
+	char *second = rig.memory + MEMORY / 2;
+
+	CHECK(!mprotect(second, MEMORY / 2, PROT_READ));
+	CHECK(ibv_reg_mr(rig.pd, second - 1, 2, 0));
+	CHECK(!ibv_reg_mr(rig.pd, second - 1, 2, IBV_ACCESS_LOCAL_WRITE) && errno == EFAULT);
+	CHECK(!munmap(second, MEMORY / 2));
+	CHECK(!ibv_reg_mr(rig.pd, second, 1, 0) && errno == EFAULT);
+	CHECK(!post_write(&rig, rig.qp, MEMORY / 2, 0, 8) && next_completion(&rig).status == IBV_WC_LOC_PROT_ERR);
+}
+
+static void *wait_for_event(void *channel)
+{
+	struct rdma_cm_event *event;
+
+	rdma_get_cm_event(channel, &event);
+	return NULL;
+}
+
+static void resolve(struct rdma_cm_id *id)
+{
+	struct sockaddr_in self = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+
+	CHECK(!rdma_resolve_addr(id, NULL, (struct sockaddr *)&self, 1000));
+}
+
+static void ignore(int signal)
+{
+	(void)signal;
+}
+
+void check_waiting_for_events(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *event;
+	struct rdma_cm_id *id;
+	pthread_t thread;
+	void *result;
+
+	CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	CHECK(!pthread_create(&thread, NULL, wait_for_event, channel));
+	CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+
+	// The signals go on, and must not disturb any other call.
+	CHECK(!sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	CHECK(!setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 200 }, { 0, 200 } }, NULL));
+	CHECK(rdma_get_cm_event(channel, &event) && errno == EINTR);
+	for (int i = 0; i < 200; i++)
+		CHECK(!rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){ 32 }, 1));
+	CHECK(!setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL));
+
+	struct pollfd readable = { .fd = channel->fd, .events = POLLIN };
+
+	CHECK(!fcntl(channel->fd, F_SETFL, O_NONBLOCK));
+	CHECK(rdma_get_cm_event(channel, &event) && errno == EAGAIN && poll(&readable, 1, 0) == 0);
+	resolve(id);
+	CHECK(poll(&readable, 1, -1) == 1 && !rdma_get_cm_event(channel, &event) && event->event == RDMA_CM_EVENT_ADDR_RESOLVED);
+	CHECK(!rdma_ack_cm_event(event) && poll(&readable, 1, 0) == 0);
+	CHECK(!rdma_resolve_route(id, 1000) && poll(&readable, 1, -1) == 1);
+	CHECK(!rdma_destroy_id(id) && poll(&readable, 1, 0) == 0);
+}
+
+// Nothing that waits goes on waiting.
+void check_daemon_death(void)
+{
+	struct rig rig = open_rig();
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *cm_event;
+	struct ibv_async_event event;
+	struct ibv_wc wc;
+	struct ibv_cq *cq;
+	void *context;
+	int polled;
+
+	CHECK(channel && !kill(daemon_pid, SIGKILL));
+	while (!(polled = ibv_poll_cq(rig.cq, 1, &wc)))
+		;
+	CHECK(polled < 0);
+	CHECK(!ibv_get_async_event(rig.context, &event) && event.event_type == IBV_EVENT_DEVICE_FATAL);
+	CHECK(ibv_get_async_event(rig.context, &event) && errno == EIO);
+	CHECK(ibv_get_cq_event(rig.channel, &cq, &context));
+	CHECK(rdma_get_cm_event(channel, &cm_event) && errno == ENODEV);
+	CHECK(post_write(&rig, rig.qp, 0, 8, 8) == EIO);
+	CHECK(!ibv_alloc_pd(rig.context) && errno == EIO);
+	CHECK(!ibv_close_device(rig.context));
+}

@@ -1,0 +1,101 @@
+// Posting and polling, above all where rxe or its provider depart from the manual.
+#include "checks.h"
+
+static int send_pieces(struct ibv_qp *qp)
+{
+	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(qp);
+
+	ibv_wr_start(ex);
+	ex->wr_id = 100;
+	ex->wr_flags = 0;
+	ibv_wr_send(ex);
+	ibv_wr_set_inline_data_list(ex, 2, (struct ibv_data_buf[]){ { "in ", 3 }, { "pieces", 7 } });
+	return ibv_wr_complete(ex);
+}
+
+void check_posting_states(void)
+{
+	struct rig rig = open_rig();
+	struct ibv_async_event event;
+	struct ibv_wc wc;
+
+	// What is refused in INIT is not sent later.
+	rig.qp = create_qp(&rig, NULL);
+	CHECK(post_write(&rig, rig.qp, 0, 1, 1) == EINVAL && send_pieces(rig.qp) == EINVAL);
+	connect_to_self(rig.qp);
+	CHECK(!post_write(&rig, rig.qp, 0, 2, 1) && next_completion(&rig).wr_id == 2);
+
+	// A failure raises its event, and a receive that is posted afterwards is flushed.
+	CHECK(!post_write(&rig, rig.qp, 0, MEMORY, 1) && next_completion(&rig).status);
+	CHECK(!ibv_get_async_event(rig.context, &event) && event.event_type == IBV_EVENT_QP_ACCESS_ERR && event.element.qp == rig.qp);
+	ibv_ack_async_event(&event);
+	post_receive(&rig, 3);
+	wc = next_completion(&rig);
+	CHECK(wc.wr_id == 3 && wc.status == IBV_WC_WR_FLUSH_ERR && !ibv_destroy_qp(rig.qp));
+}
+
+void check_extended_calls(void)
+{
+	struct rig rig = open_rig();
+	int sends = 0, receives = 0;
+
+	for (int round = 1; round <= 3; round++) {
+		memset(rig.memory, 0, 16);
+		post_receive(&rig, 1);
+		CHECK(!send_pieces(rig.qp));
+		while (sends + receives < 2 * round) {
+			if (ibv_start_poll(rig.cq_ex, &(struct ibv_poll_cq_attr){ 0 }))
+				continue;
+			do {
+				CHECK(rig.cq_ex->status == IBV_WC_SUCCESS && (rig.cq_ex->wr_id == 1 || rig.cq_ex->wr_id == 100));
+				++*(rig.cq_ex->wr_id == 1 ? &receives : &sends);
+			} while (!ibv_next_poll(rig.cq_ex));
+			ibv_end_poll(rig.cq_ex);
+		}
+		CHECK(sends == round && receives == round && !strcmp(rig.memory, "in pieces"));
+	}
+	CHECK(ibv_start_poll(rig.cq_ex, &(struct ibv_poll_cq_attr){ 0 }) == ENOENT);
+}
+
+// Receives keep their order through a resize, and the limit raises its event.
+void check_shared_receives(void)
+{
+	struct rig rig = open_rig();
+	struct ibv_srq *srq = ibv_create_srq(rig.pd, &(struct ibv_srq_init_attr){ .attr = { .max_wr = 3, .max_sge = 1 } });
+	struct ibv_srq_attr attr = { .max_wr = 100, .srq_limit = 5 };
+	struct ibv_async_event event;
+
+	CHECK(srq);
+	connect_to_self(rig.qp = create_qp(&rig, srq));
+	for (int id = 0; id < 8; id++) {
+		CHECK(id != 3 || !ibv_modify_srq(srq, &attr, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT));
+		post_receive(&rig, id);
+	}
+	for (uint64_t id = 0; id < 8; id++) {
+		CHECK(!ibv_query_srq(srq, &attr) && attr.max_wr >= 100 && attr.srq_limit == (id < 4 ? 5 : 0));
+		CHECK(!send_pieces(rig.qp) && next_completion(&rig).wr_id == id && next_completion(&rig).wr_id == 100);
+	}
+	CHECK(!ibv_get_async_event(rig.context, &event) && event.event_type == IBV_EVENT_SRQ_LIMIT_REACHED && event.element.srq == srq);
+	ibv_ack_async_event(&event);
+	CHECK(!ibv_destroy_qp(rig.qp) && !ibv_destroy_srq(srq));
+}
+
+// More queue pairs ring than the FIFO holds, while the daemon is stopped.
+void check_doorbell_overflow(void)
+{
+	enum { QPS = 1100 };
+	static struct ibv_qp *qps[QPS];
+	struct rig rig = open_rig();
+
+	for (int i = 0; i < QPS; i++)
+		connect_to_self(qps[i] = create_qp(&rig, NULL));
+	rig.memory[0] = 1;
+	CHECK(!kill(daemon_pid, SIGSTOP));
+	usleep(50000);
+	for (int i = 0; i < QPS; i++)
+		CHECK(!post_write(&rig, qps[i], 0, 1 + i, 1));
+	CHECK(!kill(daemon_pid, SIGCONT));
+	for (int i = 0; i < QPS; i++)
+		CHECK(!next_completion(&rig).status);
+	CHECK(memchr(rig.memory, 0, MEMORY) == rig.memory + 1 + QPS);
+}

@@ -1,0 +1,44 @@
+//go:build interop
+
+// Package run tests `verbena run` against Linux's rxe, against the Go API, and inside the guest.
+package run
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m, lab.RXE) }
+
+// side is where a program runs, and what goes before it on the command line.
+type side struct {
+	lab.Machine
+	launcher string
+}
+
+var linux = side{lab.Guest, ""}
+
+// verbena returns the side of a daemon at addr.
+func verbena(t *testing.T, addr string) side {
+	return side{lab.Host, lab.Verbena(t) + " run -v --addr " + addr + " --"}
+}
+
+func (s side) start(t *testing.T, command string) *lab.Process {
+	t.Helper()
+	return s.Start(t, strings.Fields(s.launcher+" "+command)...)
+}
+
+// awaitListener waits until something listens on a port of TCP or, with cm, of rdma_cm.
+func (s side) awaitListener(t *testing.T, port int, cm bool) {
+	t.Helper()
+	list := "ss -Hltn"
+	switch {
+	case cm && s == linux:
+		list = "rdma resource show cm_id state LISTEN"
+	case cm:
+		list = lab.Verbena(t) + " stat --json | grep listening"
+	}
+	s.Sh(t, "until %s | grep -w %d; do sleep 0.05; done", list, port)
+}
