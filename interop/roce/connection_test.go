@@ -15,8 +15,8 @@ type options struct {
 	kind verbs.QPType
 	mtu  verbs.MTU
 	// psn is the first PSN in both directions.
-	psn      verbs.PSN
-	rnrRetry int
+	psn                 verbs.PSN
+	rnrRetry, readDepth int
 	// shared gives the responder its end's shared receive queue.
 	shared bool
 	// patient keeps rxe from resending what is only late.
@@ -54,7 +54,7 @@ func (c connection) firstPSN() verbs.PSN { return cmp.Or(c.psn, verbs.PSN(noise.
 
 // transitions returns the requester's way to RTS.
 func (c connection) transitions(send, receive verbs.PSN) []verbs.Transition {
-	const readDepth = 16
+	readDepth := cmp.Or(c.readDepth, 16)
 	// To rxe, seven retries mean no limit. Ours are seven, and must outlast a starved guest.
 	timeout := verbs.AckTimeout(14)
 	if isOurs(c.from) || c.patient {

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/verbena-rdma/verbena/faults"
 	"github.com/verbena-rdma/verbena/internal/lab"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -129,6 +131,12 @@ func TestEmptyTransfersNeedNoKey(t *testing.T) {
 		c.do(request{op: verbs.OpWrite, remote: junk}, verbs.StatusSuccess)
 		c.do(request{op: verbs.OpRead, remote: junk}, verbs.StatusSuccess)
 	})
+}
+
+// rxe rounds a depth of 3 up to 4, so it may ask again for any of the last four answers.
+func TestAReadDepthThatIsNoPowerOfTwo(t *testing.T) {
+	ours, linux := setup{config: roce.Config{Faults: faults.Config{Loss: 0.2, Delay: 30 * time.Millisecond}}}.open(t)
+	connect(t, linux, ours, options{readDepth: 3}).exercise(slices.Repeat([]message{{op: verbs.OpFetchAdd, size: 8}}, 40)...)
 }
 
 func TestEveryOperationUnderLoss(t *testing.T) {

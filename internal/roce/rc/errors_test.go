@@ -1,6 +1,7 @@
 package rc_test
 
 import (
+	"encoding/binary"
 	"slices"
 	"strings"
 	"testing"
@@ -182,6 +183,38 @@ func TestTooManyReadsAreRefused(t *testing.T) {
 	p.a.sends.want(t, ok, ok, verbs.StatusRemoteInvalidRequest)
 }
 
+// Linux rounds its initiator depth up to a power of two, whatever the two sides have agreed.
+func TestResponderDepthIsRoundedUp(t *testing.T) {
+	for agreed, served := range map[int]int{0: 0, 1: 1, 3: 4, 5: 8, 12: 16} {
+		p := newPair(t, func(a *verbs.QPAttributes) { a.InitiatorDepth, a.ResponderDepth = 32, agreed })
+		for range served + 1 {
+			p.a.transfer(verbs.OpRead, nil, verbs.Remote{})
+		}
+		p.run()
+		p.a.sends.want(t, append(slices.Repeat([]verbs.Status{ok}, served), verbs.StatusRemoteInvalidRequest)...)
+	}
+}
+
+// A verbs program may raise the depth in SQD.
+func TestARaisedResponderDepthCountsAndKeepsTheReplies(t *testing.T) {
+	p := newPair(t, func(a *verbs.QPAttributes) { a.ResponderDepth = 1 })
+	word := p.b.register(make([]byte, 8), allAccess)
+	for range 2 {
+		p.a.transfer(verbs.OpRead, nil, verbs.Remote{})
+		p.run()
+	}
+	p.dropOnce(wire.AtomicAck, firstPSN.Add(2))
+	p.a.transfer(verbs.OpFetchAdd, make([]byte, 8), word.at(0))
+	p.runFor(latency)
+	p.b.qp.Attr.ResponderDepth = 4
+	for range 3 {
+		p.a.transfer(verbs.OpRead, nil, verbs.Remote{})
+	}
+	p.run()
+	p.a.sends.want(t, ok, ok, ok, ok, ok, ok)
+	equal(t, "the word", binary.NativeEndian.Uint64(word.data), 1)
+}
+
 func TestBadResponses(t *testing.T) {
 	for _, c := range []struct {
 		op       verbs.Opcode
@@ -192,6 +225,8 @@ func TestBadResponses(t *testing.T) {
 		{verbs.OpRead, wire.Packet{Opcode: wire.ReadResponseOnly, Payload: make([]byte, 12)}},
 		{verbs.OpFetchAdd, wire.Packet{Opcode: wire.ReadResponseOnly, Payload: make([]byte, 8)}},
 		{verbs.OpWrite, wire.Packet{Opcode: wire.Ack, Syndrome: 0x64}},
+		{verbs.OpFetchAdd, wire.Packet{Opcode: wire.AtomicAck, Syndrome: wire.NAKRemoteAccess}},
+		{verbs.OpRead, wire.Packet{Opcode: wire.ReadResponseOnly, Syndrome: wire.RNR(1), Payload: make([]byte, 8)}},
 	} {
 		p := newPair(t)
 		p.drop(dropAll)

@@ -1,6 +1,8 @@
 package rc
 
 import (
+	"math/bits"
+
 	"github.com/verbena-rdma/verbena/internal/roce/message"
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
 	"github.com/verbena-rdma/verbena/internal/work"
@@ -78,7 +80,7 @@ func (r *reply) read(qp *work.QP, offset, n int) ([]byte, *work.Fault) {
 type replies struct {
 	// ring is made on first use: most queue pairs never serve a READ.
 	ring []reply
-	// count is how many have ever been added. None before the one numbered cursor is due.
+	// count is how many have been added to the ring. None before the one numbered cursor is due.
 	count, cursor uint64
 }
 
@@ -88,10 +90,19 @@ func (q *replies) oldest() uint64 { return q.count - min(q.count, uint64(len(q.r
 
 // hasRoom reports whether the oldest reply can give way: the requester cannot have had it otherwise.
 func (q *replies) hasRoom(depth int) bool {
-	if len(q.ring) == 0 {
-		q.ring = make([]reply, depth)
+	if depth > len(q.ring) {
+		q.grow(depth)
 	}
-	return len(q.ring) > 0 && (q.count < uint64(len(q.ring)) || q.at(q.count).served)
+	return depth > 0 && (q.count < uint64(len(q.ring)) || q.at(q.count).served)
+}
+
+// grow rounds depth up to a power of two, as a Linux requester does with the depth that it was given.
+func (q *replies) grow(depth int) {
+	grown := replies{ring: make([]reply, 1<<bits.Len(uint(depth-1)))}
+	for n := q.oldest(); n < q.count; n++ {
+		grown.add(q.at(n))
+	}
+	*q = grown
 }
 
 func (q *replies) add(r *reply) {

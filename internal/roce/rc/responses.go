@@ -106,6 +106,8 @@ func (r *requester) handleData(now clock.Instant, p *wire.Packet) {
 	switch returnsWord := w.Op == verbs.OpCompareSwap || w.Op == verbs.OpFetchAdd; {
 	case !w.Fetches() || returnsWord != (p.Opcode == wire.AtomicAck):
 		fault = work.Faultf(verbs.StatusBadResponse, "the peer answered with %v", p.Opcode)
+	case p.Opcode.Is(wire.HasAETH) && !p.Syndrome.IsACK():
+		fault = work.Faultf(verbs.StatusBadResponse, "%v carries the syndrome 0x%02x, which is no ACK", p.Opcode, uint8(p.Syndrome))
 	case len(data) != want:
 		fault = work.Faultf(verbs.StatusBadResponse, "%v carries %d bytes and not %d: both sides must use the same path MTU", p.Opcode, len(data), want)
 	default:
