@@ -147,7 +147,6 @@ func (r *requester) timedOut(now clock.Instant, out message.Output) {
 	r.goBack()
 	r.timeoutAt, r.probes, r.cautious = clock.Never, maxProbes, true
 	r.transmit(now, out)
-	r.uncharge(r.charged)
 }
 
 func (r *requester) probe(now clock.Instant, out message.Output) {

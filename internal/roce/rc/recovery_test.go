@@ -119,6 +119,21 @@ func TestTimeoutZeroNeverResendsOnSilence(t *testing.T) {
 	equal(t, "the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
 }
 
+func TestASilentQPHoldsNoRoomOnceItsProbesAreSpent(t *testing.T) {
+	for name, provoke := range map[string]func(*side){
+		"a new request": func(s *side) { s.transfer(verbs.OpSend, pattern(1<<20), verbs.Remote{}) },
+		"a late NAK":    func(s *side) { s.inject(wire.Packet{Opcode: wire.Ack, Syndrome: wire.NAKSequence, PSN: firstPSN}) },
+	} {
+		p := newPair(t, func(a *verbs.QPAttributes) { a.Timeout = 0 })
+		p.drop(dropAll)
+		p.a.transfer(verbs.OpSend, pattern(10), verbs.Remote{})
+		p.run()
+		provoke(p.a)
+		p.run()
+		equal(t, "after "+name+", the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
+	}
+}
+
 func TestNoResendBeforeAnRNRWaitEnds(t *testing.T) {
 	const timer = verbs.RNRTimer(28) // 164 ms, against an ACK timeout of 1 ms
 	p := newPair(t, func(a *verbs.QPAttributes) { a.Timeout, a.MinRNRTimer, a.RetryCount = 8, timer, 0 })

@@ -150,7 +150,8 @@ func (r *requester) transmit(now clock.Instant, out message.Output) {
 		}
 		r.send(now, w, count, out)
 	}
-	if r.window.Silent() {
+	// It is a probe that gives the room of unanswered packets back, so none is taken after the last.
+	if r.window.Silent() || r.probeAt == clock.Never {
 		r.uncharge(r.charged)
 	}
 }
