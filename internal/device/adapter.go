@@ -143,6 +143,7 @@ func (a *Adapter) Close() error {
 			a.contexts[0].release()
 		}
 		a.closed = true
+		a.contenders.Add(1) // For good: polls no longer count, or the goroutine would stand by for them.
 		a.mu.Unlock()
 		a.handOver()
 		a.transport.Wake()

@@ -90,7 +90,10 @@ func (a *Adapter) unlock() {
 // Drive runs the engine once on the caller's goroutine, unless somebody else is at it. It reports
 // whether there was work, or may have been.
 func (a *Adapter) Drive() bool {
-	a.loop.polls.Add(1)
+	// A poll that gives way runs nothing, so it must not keep the adapter's goroutine standing by.
+	if a.contenders.Load() == 0 {
+		a.loop.polls.Add(1)
+	}
 	if !a.tryLock() {
 		return true
 	}
