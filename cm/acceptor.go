@@ -16,6 +16,7 @@ const backlog = 4096
 
 // acceptor queues the requests for one port, of either port space.
 type acceptor struct {
+	device verbs.Device
 	id     connect.ID
 	ready  chan struct{} // holds a token while the queue may hold a request
 	closed chan struct{}
@@ -25,7 +26,7 @@ type acceptor struct {
 }
 
 func listen(device verbs.Device, space connect.PortSpace, local netip.AddrPort) (*acceptor, error) {
-	a := &acceptor{ready: make(chan struct{}, 1), closed: make(chan struct{})}
+	a := &acceptor{device: device, ready: make(chan struct{}, 1), closed: make(chan struct{})}
 	id, err := newID(device, space, a.handle)
 	if err == nil {
 		a.id = id
@@ -47,7 +48,7 @@ func (a *acceptor) handle(event connect.Event) {
 		a.shut()
 		return
 	}
-	request := &incoming{end: newEndpoint(), peer: event.Peer, route: event.ID.Route(), tos: event.ID.Options().TOS}
+	request := &incoming{device: a.device, end: newEndpoint(), peer: event.Peer, route: event.ID.Route(), tos: event.ID.Options().TOS}
 	request.end.id = event.ID
 	event.ID.SetHandler(request.end.handle)
 
@@ -123,6 +124,7 @@ func (a *acceptor) close() error {
 
 // incoming is a request that can be answered once.
 type incoming struct {
+	device   verbs.Device
 	end      *endpoint
 	peer     connect.Params
 	route    connect.Route
@@ -139,6 +141,16 @@ func (r *incoming) answer(verb string, run func() error) error {
 		return fmt.Errorf("%s %v: %w", verb, r.route.Remote, r.end.abandon(err))
 	}
 	return nil
+}
+
+// accept is answer for a call that names qp to the peer, who will seek it on the listener's device.
+func (r *incoming) accept(qp verbs.QP, run func() error) error {
+	return r.answer("accept", func() error {
+		if qp.PD().Device().Info().GUID != r.device.Info().GUID {
+			return fmt.Errorf("%w: QP %v is not of the device that listens", verbs.ErrInvalid, qp.Number())
+		}
+		return run()
+	})
 }
 
 func (r *incoming) reject(privateData []byte) error {

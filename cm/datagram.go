@@ -54,7 +54,7 @@ type Lookup struct {
 // Reset or Init is first moved to RTS, with [DatagramQKey] unless it has a key.
 func (l *Lookup) Accept(qp verbs.QP, privateData []byte) error {
 	e := l.incoming.end
-	return l.incoming.answer("accept", func() error {
+	return l.incoming.accept(qp, func() error {
 		if err := readyDatagramQP(qp); err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ type Request struct {
 // governs the set-up only.
 func (r *Request) Accept(ctx context.Context, qp verbs.QP, params Params) (*Conn, error) {
 	in := r.incoming
-	err := in.answer("accept", func() error {
+	err := in.accept(qp, func() error {
 		offer, err := params.offer(qp)
 		if err != nil {
 			return err

@@ -292,3 +292,25 @@ func TestDatagramService(t *testing.T) {
 		}
 	})
 }
+
+func TestAQueuePairOfAnotherDeviceAnswersNothing(t *testing.T) {
+	simulate(t, func(w *world) {
+		other := w.open("10.0.0.3")
+		dialing := w.startDial(w.newEnd(w.client, verbs.RC), service, cm.Params{})
+		_, err := w.next().Accept(w.Context(), w.newEnd(other, verbs.RC).QP, cm.Params{})
+		w.expect(err, verbs.ErrInvalid)
+		_, err = dialing()
+		w.expectRejected(err, cm.ReasonConsumer)
+
+		listener, err := cm.ListenDatagram(w.server.Device(), service)
+		w.must(err)
+		defer listener.Close()
+		client := w.newEnd(w.client, verbs.UD)
+		resolving := start(func() (*cm.Service, error) { return cm.Resolve(w.Context(), client.QP, service, cm.Params{}) })
+		lookup, err := listener.Next(w.Context())
+		w.must(err)
+		w.expect(lookup.Accept(w.newEnd(other, verbs.UD).QP, nil), verbs.ErrInvalid)
+		_, err = resolving()
+		w.expectRejected(err, cm.ReasonConsumer)
+	})
+}
