@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -113,6 +114,23 @@ func TestMulticastReachesEveryAttachedQPOnce(t *testing.T) {
 	})
 }
 
+func TestAGroupsZoneDoesNotHideItsMembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network, group := simnet.New(simnet.Config{}), netip.MustParseAddr("ff02::1234%eth0")
+		var members []*host
+		var sender verbs.QP
+		for _, addr := range []string{"fd00::1", "fd00::2"} {
+			h := newHost(t, must(network.Open(roce.Config{Addrs: []netip.Addr{netip.MustParseAddr(addr)}})))
+			members, sender = append(members, h), h.datagramQP()
+			check(t, sender.AttachMulticast(group))
+			h.postRecv(sender, 100)
+		}
+		must(sender.PostSend(members[1].datagram(nil, group, verbs.MulticastQPN, qkey)))
+		members[1].expect(ok, ok)
+		members[0].expect(ok)
+	})
+}
+
 func TestUCDropsAMessageWithAGapAndKeepsTheReceive(t *testing.T) {
 	for lost := 1; lost <= 3; lost++ {
 		simulate(t, func(t *testing.T, network *simnet.Network, a, b *host) {
@@ -217,4 +235,22 @@ func TestRefusedTransitionsSayWhy(t *testing.T) {
 			t.Errorf("got %v in %v, want %q", err, qp.State(), want)
 		}
 	}
+}
+
+// pause is a transition that changes nothing, and takes its time.
+type pause func()
+
+func (p pause) Apply(from verbs.State, _ *verbs.QPAttributes) (verbs.State, error) {
+	p()
+	time.Sleep(time.Millisecond)
+	return from, nil
+}
+
+// Concurrent datagram lookups rely on this, as each readies the queue pair that they share.
+func TestNoCallComesBetweenTheTransitionsOfOneModify(t *testing.T) {
+	qp := simHost(t, simnet.New(simnet.Config{})).newQP(verbs.UD, 1)
+	rival := make(chan error)
+	slow := pause(sync.OnceFunc(func() { go func() { rival <- qp.Modify(verbs.ToError{}) }() }))
+	err := qp.Modify(verbs.ToInit{}, slow, slow, slow, slow, slow, slow, verbs.ToRTR{}, verbs.ToRTS{})
+	check(t, errors.Join(err, <-rival))
 }

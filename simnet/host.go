@@ -61,7 +61,7 @@ func (h *host) Write(packets []link.Packet) {
 			route.Fail(syscall.EMSGSIZE)
 			continue
 		}
-		arrival := link.Arrival{Source: route.From(), Dest: route.Path.Dest, Data: packet.Data, IDKnown: true, TrafficClass: route.Path.TrafficClass}
+		arrival := link.Arrival{Source: route.From(), Dest: route.Path.Dest.WithZone(""), Data: packet.Data, IDKnown: true, TrafficClass: route.Path.TrafficClass}
 		if arrival.Dest.Is4() {
 			if id = (id + 1) % maxRun; i == 0 || route != packets[i-1].Route {
 				id = 0

@@ -21,6 +21,7 @@ type QP interface {
 	// Attributes returns what the transitions so far have set.
 	Attributes() QPAttributes
 	// Modify makes the transitions in turn, and stops at the first that fails, which changes nothing.
+	// No other Modify comes between them.
 	Modify(transitions ...Transition) error
 	// PostSend queues requests in order, and returns how many it took; the error says why not the
 	// next. It never blocks, and keeps neither the slice nor the lists of buffers.

@@ -14,15 +14,17 @@ const (
 
 // Modify implements [verbs.QP].
 func (qp *QP) Modify(transitions ...verbs.Transition) error {
-	for _, t := range transitions {
-		if t == nil {
-			return invalid("a transition is nil")
+	return qp.do(func() error {
+		for _, t := range transitions {
+			if t == nil {
+				return invalid("a transition is nil")
+			}
+			if err := qp.transition(t); err != nil {
+				return err
+			}
 		}
-		if err := qp.do(func() error { return qp.transition(t) }); err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (qp *QP) transition(t verbs.Transition) error {

@@ -79,7 +79,7 @@ func (l *localLink) Write(packets []link.Packet) {
 		_, own := route.Handle.(inMemory)
 		deliver := own
 		if route.Path.Dest.IsMulticast() {
-			deliver = l.groups[route.Path.Dest]
+			deliver = l.groups[route.Path.Dest.WithZone("")]
 		}
 		if deliver {
 			delivered = true
