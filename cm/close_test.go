@@ -4,10 +4,12 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
@@ -98,5 +100,29 @@ func TestClosingADeviceEndsEveryWaitAndTellsThePeers(t *testing.T) {
 		w.expectRejected(err, cm.ReasonConsumer)
 		<-dialed.Done()
 		w.expect(dialed.Err(), cm.ErrDisconnected)
+	})
+}
+
+// In a ping-pong the last ACK is held back. Behind the DREQ, it would find its send flushed.
+func TestAClosingDeviceAcknowledgesBeforeItDisconnects(t *testing.T) {
+	simulate(t, func(w *world) {
+		client, server := w.newEnds()
+		w.connect(client, server, service)
+		deliver := func(from, to *end) {
+			to.expectMessageFrom(from)
+			_, err := to.PostRecv(verbs.RecvWR{Buffers: []verbs.Buffer{to.inbox.Buffer()}})
+			w.must(err)
+		}
+		for range 20 {
+			deliver(client, server)
+			deliver(server, client)
+		}
+		deliver(client, server)
+		var sent []simnet.Kind
+		w.network.Observe(simnet.Match{Source: service.Addr()}, func(p simnet.Packet) { sent = append(sent, p.Kind) })
+		w.must(w.server.Device().Close())
+		if want := []simnet.Kind{simnet.ACK, simnet.DREQ}; !slices.Equal(sent, want) {
+			w.Errorf("the device sent %v, want %v", sent, want)
+		}
 	})
 }

@@ -132,11 +132,14 @@ func (m *Manager) Close() error {
 	if !m.closed {
 		m.closed = true
 		m.machine.shutdown(time.Now())
-		m.transmit()
 	}
 	m.mu.Unlock()
 	m.signal()
 	<-m.stopped
+	// The goodbyes go last: the handlers have stopped their queue pairs, which sent the ACKs they owed.
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.transmit()
 	return nil
 }
 
