@@ -91,8 +91,8 @@ func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
 // [net.ErrClosed] itself if we did.
 func (c *Conn) Err() error { return context.Cause(c.life) }
 
-// Close waits up to 10 s for the peer's device to acknowledge the messages that Send and Write have
-// accepted, and fails if it has not. Then it ends the connection and every call in progress.
+// Close waits up to 10 s for the messages that Send and Write have accepted to reach the peer's
+// device, or on iWARP its TCP connection, and fails if they have not. It ends every call in progress.
 func (c *Conn) Close() (err error) {
 	c.closeOnce.Do(func() {
 		close(c.closing)

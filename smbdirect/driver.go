@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/verbena-rdma/verbena/smbdirect/internal/flow"
@@ -31,8 +32,10 @@ func (c *Conn) drive() {
 			err = c.handle(batch[:n])
 		}
 		if err != nil {
-			c.end(err)
+			c.end(c.explain(err))
 		}
+		// Whoever the batch has woken is next on this thread, where Wait would go on spinning.
+		runtime.Gosched()
 	}
 	c.mu.Lock()
 	c.silence.Stop()
@@ -52,7 +55,7 @@ func (c *Conn) handle(batch []verbs.Completion) error {
 	defer c.mu.Unlock()
 	for i := range batch {
 		done := &batch[i]
-		if err := c.explain(done); err != nil {
+		if err := done.Err(); err != nil {
 			return err
 		}
 		switch done.ID &^ numberMask {
@@ -78,16 +81,22 @@ func (c *Conn) handle(batch []verbs.Completion) error {
 	return nil
 }
 
-// explain returns the reason for a failed completion, which is often only flushed by it.
-func (c *Conn) explain(done *verbs.Completion) error {
-	if done.Status == verbs.StatusSuccess {
-		return nil
+// explain returns the reason behind a failed completion's error, and any other error as it is.
+func (c *Conn) explain(err error) error {
+	if _, failed := errors.AsType[verbs.Status](err); !failed {
+		return err
 	}
-	fault := cmp.Or(c.q.qp.Err(), done.Err())
-	if errors.Is(fault, verbs.StatusFlushed) {
-		return cmp.Or(c.link.Err(), fault)
+	if err = cmp.Or(c.q.qp.Err(), err); !errors.Is(err, verbs.StatusFlushed) {
+		return err
 	}
-	return fault
+	// The connection has ended, and on iWARP the flush can be ahead of the news.
+	select {
+	case <-c.link.Done():
+		return c.link.Err()
+	case <-c.life.Done():
+	case <-time.After(linger):
+	}
+	return err
 }
 
 // run posts requests and waits until all are done. However it ends, the device is then done with

@@ -186,5 +186,5 @@ func (c *Conn) nextCompletion(ctx context.Context) (*verbs.Completion, error) {
 		}
 		return nil, err
 	}
-	return &done[0], c.explain(&done[0])
+	return &done[0], c.explain(done[0].Err())
 }
