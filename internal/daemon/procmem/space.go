@@ -34,7 +34,7 @@ type Space struct {
 	closed bool
 
 	local  []unix.Iovec
-	remote [1]unix.RemoteIovec
+	remote unix.RemoteIovec
 	joined []byte
 }
 
@@ -44,7 +44,7 @@ func New(pid int, mem *os.File) *Space { return &Space{pid: pid, mem: mem} }
 // Probe reports whether the fast way works, by reading a byte that the process has at addr.
 func (s *Space) Probe(addr verbs.Address) bool {
 	s.local = appendVector(s.local[:0], make([]byte, 1))
-	s.direct = s.transfer(unix.ProcessVMReadv, addr, 1) == nil
+	s.direct = s.transfer(unix.SYS_PROCESS_VM_READV, addr, 1) == nil
 	return s.direct
 }
 
@@ -66,7 +66,7 @@ func (s *Space) Usable() error {
 func (s *Space) Read(addr verbs.Address, dst []byte) (err error) {
 	if s.direct {
 		s.local = appendVector(s.local[:0], dst)
-		err = s.transfer(unix.ProcessVMReadv, addr, len(dst))
+		err = s.transfer(unix.SYS_PROCESS_VM_READV, addr, len(dst))
 	}
 	if !s.direct {
 		err = s.throughFile((*os.File).ReadAt, addr, dst)
@@ -110,13 +110,13 @@ func (s *Space) writeDirect(addr verbs.Address, pieces [][]byte, last []byte, le
 	}
 	s.local[len(s.local)-1].Len--
 	if runtime.GOARCH != "amd64" {
-		if err := s.transfer(unix.ProcessVMWritev, addr, length-1); err != nil {
+		if err := s.transfer(unix.SYS_PROCESS_VM_WRITEV, addr, length-1); err != nil {
 			return err
 		}
 		s.local, addr, length = s.local[:0], addr+verbs.Address(length-1), 1
 	}
 	s.local = appendVector(s.local, last)
-	return s.transfer(unix.ProcessVMWritev, addr, length)
+	return s.transfer(unix.SYS_PROCESS_VM_WRITEV, addr, length)
 }
 
 func appendVector(vector []unix.Iovec, b []byte) []unix.Iovec {
@@ -129,16 +129,20 @@ func appendVector(vector []unix.Iovec, b []byte) []unix.Iovec {
 }
 
 // transfer copies between s.local and length bytes at addr. A refusal ends the use of the fast way.
-func (s *Space) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), addr verbs.Address, length int) error {
-	s.remote[0] = unix.RemoteIovec{Base: uintptr(addr), Len: length}
-	n, err := call(s.pid, s.local, s.remote[:], 0)
+// The scheduler is not told of the call: it would hand the thread's work to another each time.
+func (s *Space) transfer(call uintptr, addr verbs.Address, length int) error {
+	s.remote = unix.RemoteIovec{Base: uintptr(addr), Len: length}
+	n, _, errno := unix.RawSyscall6(call, uintptr(s.pid), uintptr(unsafe.Pointer(unsafe.SliceData(s.local))), uintptr(len(s.local)),
+		uintptr(unsafe.Pointer(&s.remote)), 1, 0)
 	switch {
-	case errors.Is(err, unix.EFAULT) || err == nil && n < length:
+	case errno == unix.EFAULT || errno == 0 && int(n) < length:
 		return errUnmapped
-	case errors.Is(err, unix.EPERM) || errors.Is(err, unix.ESRCH):
+	case errno == 0:
+		return nil
+	case errno == unix.EPERM || errno == unix.ESRCH:
 		s.direct = false
 	}
-	return err
+	return errno
 }
 
 func (s *Space) throughFile(call func(*os.File, []byte, int64) (int, error), addr verbs.Address, b []byte) error {
