@@ -99,6 +99,7 @@ var values = map[string]any{
 	"WORD_DEFERRED": doorbell.WordDeferred, "WORD_DROPPED": doorbell.WordDropped, "WORD_ASLEEP": doorbell.WordAsleep,
 	"WORD_COUNT": doorbell.WordCount, "WORD_TAIL": doorbell.WordTail, "WORDS_RUNG": doorbell.WordsRung,
 	"WORDS_DEFERRED": doorbell.WordsDeferred, "WORDS_ENTRIES": doorbell.WordsEntries,
+	"POLLERS_WATCHING": ring.PollersWatching, "POLLERS_ASLEEP": ring.PollersAsleep,
 	"STATE_NORMAL": doorbell.StateNormal, "STATE_FULL": doorbell.StateFull,
 
 	"IB_USER_VERBS_ABI_VERSION": abi.VerbsVersion, "RDMA_USER_CM_ABI_VERSION": abi.CMVersion,

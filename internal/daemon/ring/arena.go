@@ -27,6 +27,10 @@ type Arena struct {
 	// rest is the part of the last chunk that was never given out.
 	rest block
 	free map[int][]block
+
+	shared *Shared
+	// sending counts the send requests that the engine holds, under the adapter's lock.
+	sending int
 }
 
 // block is a part of the file, and the daemon's view of it.
@@ -51,7 +55,8 @@ func NewArena() (*Arena, *Shared, error) {
 		a.Close()
 		return nil, nil, err
 	}
-	return a, sharedAt(first.bytes), nil
+	a.shared = view[Shared](first.bytes)
+	return a, a.shared, nil
 }
 
 // File returns the file, which stays the arena's.

@@ -35,6 +35,7 @@ func (q *Completions) Push(c *verbs.Completion) bool {
 	*view[abi.WC](q.entry(q.own)) = encode(c)
 	q.own = (q.own + 1) & q.mask
 	q.header.ProducerIndex.Store(q.own)
+	q.arena.shared.Inform()
 	if q.Notify == nil {
 		return true
 	}

@@ -35,7 +35,7 @@ func (s *Send) Take(w *work.Send) bool {
 		return false
 	}
 	entry := s.entry(s.own + s.taken)
-	s.taken++
+	s.hold(1)
 	wqe := view[abi.SendWQE](entry)
 	wr, dma := wqe.WR, wqe.DMA
 	w.ID, w.Flags = verbs.WRID(wr.WRID), sendFlags[wr.SendFlags%uint32(len(sendFlags))]
@@ -54,9 +54,21 @@ func (s *Send) Take(w *work.Send) bool {
 
 // Retire implements [work.SendSource].
 func (s *Send) Retire() {
-	s.taken--
+	s.hold(-1)
 	s.consume(1)
 }
+
+// hold counts n more requests as the engine's.
+func (s *Send) hold(n int) {
+	s.taken += uint32(n)
+	before := s.arena.sending
+	if s.arena.sending += n; before == 0 || s.arena.sending == 0 {
+		s.arena.shared.Sending.Store(uint32(min(s.arena.sending, 1)))
+	}
+}
+
+// Abandon forgets the requests that the engine held when the queue pair was closed.
+func (s *Send) Abandon() { s.hold(-int(s.taken)) }
 
 // Discard drops what the provider queued although the queue pair could not send. The engine must
 // hold no request.

@@ -3,8 +3,11 @@
 package ring
 
 import (
+	"math"
 	"sync/atomic"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/doorbell"
 )
@@ -20,6 +23,10 @@ type Shared struct {
 	QPs [doorbell.MaxSlots]atomic.Uint32
 	// CQs holds by handle what each completion queue is armed for.
 	CQs [MaxCQs]atomic.Uint32
+	// Pollers is a futex on which threads that poll the context's queues may sleep.
+	Pollers atomic.Uint32
+	// Sending is 1 while the engine holds send requests of the context's.
+	Sending atomic.Uint32
 }
 
 // SharedSize is the size of [Shared].
@@ -41,4 +48,17 @@ const (
 	ArmedAny
 )
 
-func sharedAt(b []byte) *Shared { return (*Shared)(unsafe.Pointer(&b[0])) }
+// The values of Shared.Pollers. The shim raises it, and the daemon lowers it.
+const (
+	PollersInformed = iota
+	PollersWatching
+	PollersAsleep
+)
+
+// Inform tells the context's pollers that something has come for them.
+func (s *Shared) Inform() {
+	const futexWake = 1
+	if s.Pollers.Load() != PollersInformed && s.Pollers.Swap(PollersInformed) == PollersAsleep {
+		_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.Pollers)), futexWake, math.MaxInt32)
+	}
+}

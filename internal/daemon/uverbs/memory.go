@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
+	"github.com/verbena-rdma/verbena/internal/daemon/ring"
 	"github.com/verbena-rdma/verbena/internal/device"
 	"github.com/verbena-rdma/verbena/internal/memory"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -22,6 +23,24 @@ func (c call) allocPD(*abi.Respond) (abi.Named, error) {
 func (c call) deallocPD(in *abi.Named) (abi.None, error) {
 	_, err := release(&c.pds, in.Handle, (*device.PD).Close)
 	return abi.None{}, err
+}
+
+// flagBytes is the most that a store may hold to count as one that a program is waiting for.
+const flagBytes = 4096
+
+// watchedSpace is the memory of a program that may look at it between polls, as UCX does.
+type watchedSpace struct {
+	memory.Space
+	shared *ring.Shared
+}
+
+// Write wakes pollers for what may be a flag, and not for each burst of a long message.
+func (s *watchedSpace) Write(addr verbs.Address, pieces [][]byte) error {
+	err := s.Space.Write(addr, pieces)
+	if len(pieces) == 1 && len(pieces[0]) <= flagBytes {
+		s.shared.Inform()
+	}
+	return err
 }
 
 func (c call) regMR(in *abi.RegMR) (resp abi.RegMRResp, err error) {
@@ -41,7 +60,7 @@ func (c call) regMR(in *abi.RegMR) (resp abi.RegMRResp, err error) {
 	if err := c.adapter.Do(c.Space.Usable); err != nil {
 		return resp, abi.Refuse(syscall.EPERM, "%v", err)
 	}
-	mr, err := pd.NewMR(memory.Foreign(c.Space, verbs.Address(in.Start), in.Length), addr, access)
+	mr, err := pd.NewMR(memory.Foreign(&watchedSpace{c.Space, c.shared}, verbs.Address(in.Start), in.Length), addr, access)
 	if err != nil {
 		return resp, exhausted(err)
 	}

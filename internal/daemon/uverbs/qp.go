@@ -188,6 +188,7 @@ func (c call) destroyQP(in *abi.Query) (resp abi.Destroyed, err error) {
 	}
 	delete(c.qps, in.Handle)
 	q.flags.Store(0)
+	c.locked(q.sends.Abandon)
 	q.freeRings()
 	return abi.Destroyed{EventsReported: c.unwatch(q.QP)}, nil
 }

@@ -1,21 +1,17 @@
 // Wrappers for the provider's functions that work on shared rings and make no system call. Programs
 // that get ibv_open_device from dlsym do without them.
 #include <pthread.h>
-#include <sched.h>
 #include <string.h>
 
 #include "shim.h"
 #include "verbs.h"
 
-// So many empty polls pass between two looks at whether the daemon is still there.
-enum { POLLS_PER_CHECK = 1024, MAX_INLINE = 1024 };
+enum { MAX_INLINE = 1024 };
 
 // The provider's functions, which are the same for every object.
 static struct context provider;
 static struct cq *(*provider_create_cq_ex)(struct context *, void *);
 static struct cq_functions provider_cq;
-
-#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
 // library_function also finds a libibverbs that a plug-in has loaded for itself alone.
 static void *library_function(const char *name)
@@ -36,21 +32,19 @@ static struct shared *shared_of(struct context *context)
 	return device ? device->shared : NULL;
 }
 
-// idle follows a poll that found nothing: the daemon may need this very processor to fill the queue.
-// It reports whether the daemon has ended, so that none will ever come.
-static bool idle(void)
+// found_nothing follows a poll of an empty queue, and reports whether the daemon has ended.
+static bool found_nothing(struct cq *cq)
 {
-	static THREAD_LOCAL unsigned polls;
+	struct shared *shared = shared_of(cq->context);
 
-	sched_yield();
-	return ++polls % POLLS_PER_CHECK ? daemon_lost() : daemon_check();
+	return shared && idle(shared);
 }
 
 static int poll_cq(struct cq *cq, int count, void *completions)
 {
 	int polled = provider.poll_cq(cq, count, completions);
 
-	return polled == 0 && idle() ? -EIO : polled;
+	return polled == 0 && found_nothing(cq) ? -EIO : polled;
 }
 
 // post_send_iwarp posts the requests before the first that iWARP lacks, and refuses that one.
@@ -113,7 +107,7 @@ static int start_poll(struct cq *cq, void *attributes)
 
 	if (ended == cq)
 		ended = NULL;
-	return error == ENOENT && idle() ? EIO : error;
+	return error == ENOENT && found_nothing(cq) ? EIO : error;
 }
 
 static void end_poll(struct cq *cq)

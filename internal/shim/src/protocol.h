@@ -20,6 +20,7 @@ struct reply {
 enum { MAX_QPS = 1 << 16, MAX_CQS = 1 << 17 };
 enum { QP_SENDS = 1, QP_FLUSHES = 2, QP_IWARP = 4 };
 enum { ARMED_SOLICITED = 1, ARMED_ANY = 2 };
+enum { POLLERS_INFORMED, POLLERS_WATCHING, POLLERS_ASLEEP };
 
 // The doorbell FIFO, in words.
 enum {
@@ -42,4 +43,5 @@ struct shared {
 	_Atomic uint32_t doorbells[8192];
 	_Atomic uint32_t qps[MAX_QPS];
 	_Atomic uint32_t cqs[MAX_CQS];
+	_Atomic uint32_t pollers, sending;
 };

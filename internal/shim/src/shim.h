@@ -6,7 +6,8 @@
 //   commands.c    passes the libraries' commands on
 //   connection.c  talks to the daemon
 //   doorbell.c    posts and arms in shared memory
-//   hooks.c       mends and paces the provider's fast path
+//   hooks.c       mends the provider's fast path
+//   idle.c        shares the processor while a program polls
 //   protocol.h    what the daemon defines; verbs.h, what libibverbs does
 //
 // The shim is loaded into every process, and stays out of the way of those that open no device: it
@@ -23,6 +24,7 @@
 #include "protocol.h"
 
 #define EXPORT __attribute__((visibility("default")))
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
 // NEXT is the function that name would be without the shim.
 #define NEXT(name) ({ \
@@ -99,3 +101,7 @@ int post_send(struct shared *shared, uint32_t qp);
 int check_sends(struct shared *shared, uint32_t qp);
 void post_recv(struct shared *shared, uint32_t qp);
 int arm(struct shared *shared, uint32_t cq, bool solicited_only);
+
+// idle.c
+
+bool idle(struct shared *shared);
