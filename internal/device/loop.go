@@ -18,6 +18,9 @@ const (
 	pollInterval = 125 * time.Microsecond
 	// maxSpin bounds how long a waiter runs the engine for the sake of others.
 	maxSpin = 2 * time.Millisecond
+	// A waiter's round counts for waiterPolls. One that moves bulk data makes few and long rounds,
+	// and the adapter's goroutine would otherwise take the engine and leave it spinning for nothing.
+	waiterPolls = int64(maxSpin / pollInterval)
 )
 
 // loop is the state of the hand-over between pollers and the adapter's own goroutine.
@@ -89,10 +92,12 @@ func (a *Adapter) unlock() {
 
 // Drive runs the engine once on the caller's goroutine, unless somebody else is at it. It reports
 // whether there was work, or may have been.
-func (a *Adapter) Drive() bool {
+func (a *Adapter) Drive() bool { return a.drive(1) }
+
+func (a *Adapter) drive(polls int64) bool {
 	// A poll that gives way runs nothing, so it must not keep the adapter's goroutine standing by.
 	if a.contenders.Load() == 0 {
-		a.loop.polls.Add(1)
+		a.loop.polls.Add(polls)
 	}
 	if !a.tryLock() {
 		return true
@@ -211,7 +216,7 @@ func (a *Adapter) spinUntil(ctx context.Context, ready func() bool) bool {
 		if now.Sub(lastWork) >= a.loop.spin || now.Sub(start) >= maxSpin {
 			break
 		}
-		busy := a.Drive()
+		busy := a.drive(waiterPolls)
 		if ready() {
 			return true
 		}

@@ -82,3 +82,18 @@ func TestTheEngineRunsWhilePollersGiveWayToOthers(t *testing.T) {
 		}
 	})
 }
+
+func TestOneRoundOfAWaiterKeepsTheGoroutineStandingBy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := &idleTransport{bell: inbox.NewBell()}
+		a := New(Config{Transport: transport})
+		a.loop.spin = DefaultSpin
+		a.spinUntil(t.Context(), func() bool { return true })
+		a.Start(noManager{})
+		time.Sleep(standbyTick / 2)
+		if reads := transport.reads.Load(); reads != 1 {
+			t.Errorf("the input was read %d times", reads)
+		}
+		_ = a.Close()
+	})
+}
