@@ -22,9 +22,14 @@ func init() {
 		cases: []benchCase{
 			{name: "perf write", measure: perfBandwidth("write -s 8M")},
 			{name: "by WRITE", measure: placement()},
+			{name: "perf read", measure: perfBandwidth("read -s 8M")},
 			{name: "by READ", measure: placement("-read")},
 		},
-		targets: []target{{of: "by WRITE", to: "perf write", atLeast: 0.8}, {of: "by READ", to: "perf write", atLeast: 0.8}},
+		targets: []target{
+			{of: "by WRITE", to: "perf write", atLeast: 0.8},
+			{of: "by READ", to: "perf write", atLeast: 0.8},
+			{of: "by READ", to: "perf read"},
+		},
 	})
 	register(group{
 		name: "smb-bridges", title: "smbclient to Samba, with a 512 MiB file in memory", order: 2, unit: mibPerSecond,
