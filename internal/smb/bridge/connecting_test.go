@@ -184,10 +184,12 @@ func TestConnectReportsNoSuccessForAWriteWhoseServerDies(t *testing.T) {
 func TestClientsPastTheLimitAreTurnedAway(t *testing.T) {
 	r := newConnectRig(t)
 	first, _ := r.open()
-	r.open()
-	third := end{t: t, tcp: must(net.Dial("tcp", first.tcp.RemoteAddr().String()))}
-	defer third.tcp.Close()
-	third.expectEnd()
+	for range maxConnections - 1 {
+		r.open()
+	}
+	extra := end{t: t, tcp: must(net.Dial("tcp", first.tcp.RemoteAddr().String()))}
+	defer extra.tcp.Close()
+	extra.expectEnd()
 	r.expectWarning("raise --max-connections")
 }
 

@@ -23,6 +23,8 @@ import (
 
 const (
 	mib = 1 << 20
+	// maxConnections leaves room for connections that have ended and are not yet cleared away.
+	maxConnections = 8
 	// patience only ends a test that hangs.
 	patience = time.Minute
 )
@@ -242,7 +244,7 @@ func newRig(t *testing.T, serve bool, direct smbdirect.Config) *rig {
 	dial := func(ctx context.Context) (*smbdirect.Conn, error) {
 		return smbdirect.Dial(ctx, client, rdma.Addr(), direct)
 	}
-	config := Config{MaxConnections: 2, Logger: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	config := Config{MaxConnections: maxConnections, Logger: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelWarn}))}
 	tcpEnd := func(conn net.Conn) end {
 		t.Cleanup(func() { conn.Close() })
 		return end{t: t, tcp: conn}
