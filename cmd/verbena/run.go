@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"regexp"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,9 @@ const (
 
 // interruptIgnored is how this process was started, as a shell's background jobs are.
 var interruptIgnored = signal.Ignored(os.Interrupt)
+
+// ownStream matches the paths that would mean something else in the daemon.
+var ownStream = regexp.MustCompile(`^/(dev/(fd/|std)|proc/self/)`)
 
 func daemonCommands() []*cobra.Command {
 	return []*cobra.Command{newRunCommand(), newServeCommand(), newStatCommand(), newDoctorCommand(), newShimCommand()}
@@ -89,6 +93,9 @@ func prepareRun(command *cobra.Command, flags *daemonFlags, path string) (lease 
 	request, err := flags.request(ctx, command.Flags())
 	if err != nil {
 		return nil, nil, err
+	}
+	if ownStream.MatchString(flags.pcap) {
+		return nil, nil, fmt.Errorf("--pcap: the daemon cannot write to this process's %s: name a file or a FIFO", flags.pcap)
 	}
 	environment = &launch.Environment{Home: request.Home, Verbose: flags.verbose}
 	if environment.Shim, err = shim.Find(ctx); err != nil {

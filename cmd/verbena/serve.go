@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,6 +19,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/daemon/control"
 	"github.com/verbena-rdma/verbena/internal/daemon/launch"
 	"github.com/verbena-rdma/verbena/internal/daemon/metrics"
+	"github.com/verbena-rdma/verbena/internal/daemon/pace"
 	"github.com/verbena-rdma/verbena/internal/daemon/sysfs"
 	"github.com/verbena-rdma/verbena/iwarp"
 	"github.com/verbena-rdma/verbena/roce"
@@ -37,9 +37,6 @@ func (f *daemonFlags) register(flags *pflag.FlagSet) {
 	flags.Lookup("addr").Usage = "the device's `IP` address, or several (default 127.0.0.1, which reaches only this machine)"
 }
 
-// ownStream matches the paths that would mean something else in the daemon.
-var ownStream = regexp.MustCompile(`^/(dev/(fd/|std)|proc/self/)`)
-
 // request describes the daemon that the flags ask for. Its options are in one form however they
 // were spelled, so that they can be compared.
 func (f *daemonFlags) request(ctx context.Context, flags *pflag.FlagSet) (r *launch.Request, err error) {
@@ -53,9 +50,6 @@ func (f *daemonFlags) request(ctx context.Context, flags *pflag.FlagSet) (r *lau
 	if f.pcap != "" {
 		if f.pcap, err = filepath.Abs(f.pcap); err != nil {
 			return nil, fmt.Errorf("--pcap: %w", err)
-		}
-		if flags.Lookup("metrics") == nil && ownStream.MatchString(f.pcap) {
-			return nil, fmt.Errorf("--pcap: the daemon cannot write to this process's %s: name a file or a FIFO", f.pcap)
 		}
 	}
 	flags.Visit(func(flag *pflag.Flag) {
@@ -80,7 +74,7 @@ func (f *daemonFlags) request(ctx context.Context, flags *pflag.FlagSet) (r *lau
 }
 
 // openForDaemon is the one place that knows which kind of device the daemon serves.
-func (f *daemonFlags) openForDaemon(capture *captureFile, logger *slog.Logger) (daemon.Device, error) {
+func (f *daemonFlags) openForDaemon(capture *captureFile, logger *slog.Logger, bells *pace.Bells) (daemon.Device, error) {
 	if f.transport.iWARP {
 		return daemon.OpenIWARP(iwarp.Config{Addrs: f.resolved, NoCRC: f.noCRC, Logger: logger})
 	}
@@ -88,7 +82,7 @@ func (f *daemonFlags) openForDaemon(capture *captureFile, logger *slog.Logger) (
 	if capture != nil {
 		config.Capture = capture
 	}
-	return daemon.OpenRoCE(config)
+	return daemon.OpenRoCE(config, bells)
 }
 
 func newServeCommand() *cobra.Command {
@@ -122,13 +116,13 @@ func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err 
 	var opened device
 	defer func() { err = errors.Join(err, opened.closeCapture()) }()
 	config := daemon.Config{Home: request.Home, Options: request.Options, OnDemand: launch.OnDemand()}
-	config.Open = func(logger *slog.Logger) (d daemon.Device, err error) {
+	config.Open = func(logger *slog.Logger, bells *pace.Bells) (d daemon.Device, err error) {
 		if flags.pcap != "" {
 			if opened.capture, err = openCapture(flags.pcap); err != nil {
 				return d, fmt.Errorf("--pcap: %w", err)
 			}
 		}
-		return flags.openForDaemon(opened.capture, logger)
+		return flags.openForDaemon(opened.capture, logger, bells)
 	}
 	if !config.OnDemand {
 		config.Log = flags.logger().Handler()

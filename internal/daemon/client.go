@@ -3,7 +3,6 @@
 package daemon
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -27,9 +26,8 @@ type client struct {
 	// gone is closed when the daemon has forgotten the client.
 	gone chan struct{}
 
-	// A shim's connection has space and wake, from its hello on.
+	// A shim's connection has space, from its hello on.
 	space *procmem.Space
-	wake  *os.File
 	// A launcher's has leased, and process unless the kernel cannot watch it.
 	leased  bool
 	process *os.File
@@ -103,16 +101,10 @@ func (d *Daemon) handle(c *client, request *control.Request, body []byte, file *
 
 func (d *Daemon) hello(c *client, probe verbs.Address, mem **os.File) (answer control.Answer, err error) {
 	if c.space == nil {
-		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-		if err != nil {
-			return answer, fmt.Errorf("creating an eventfd: %w", err)
-		}
-		c.wake, c.command = os.NewFile(uintptr(fd), "wake"), commandOf(c.pid)
-		c.space, *mem = procmem.New(c.pid, *mem), nil
-		d.goroutines.Go(func() { d.relayWakes(c.wake) })
-		if answer.File, err = duplicate(c.wake); err != nil {
+		if answer.File, err = d.bells.Add(); err != nil {
 			return answer, err
 		}
+		c.command, c.space, *mem = commandOf(c.pid), procmem.New(c.pid, *mem), nil
 	}
 	return answer, d.device.Do(func() error {
 		answer.Value = uint64(abi.Flag(c.space.Probe(probe)))
@@ -120,31 +112,9 @@ func (d *Daemon) hello(c *client, probe verbs.Address, mem **os.File) (answer co
 	})
 }
 
-// relayWakes wakes the engine whenever a client writes to its eventfd. Each write is an edge, so the
-// count is never read: nothing that the client does to the file can make the daemon wait.
-func (d *Daemon) relayWakes(eventfd *os.File) {
-	if raw, err := eventfd.SyscallConn(); err == nil {
-		_ = raw.Read(func(uintptr) bool { d.device.Wake(); return false }) // It ends when the file is closed.
-	}
-}
-
 func commandOf(pid int) string {
 	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // A process without a name is still served.
 	return strings.TrimSuffix(string(name), "\n")
-}
-
-// duplicate returns a copy of file for an answer, which closes what it carries.
-func duplicate(file *os.File) (*os.File, error) {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var copied int
-	failed := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err := errors.Join(failed, err); err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(copied), file.Name()), nil
 }
 
 // active reports whether the client needs the daemon. It asks the kernel, so that a program that
@@ -173,7 +143,6 @@ func (d *Daemon) users() (pids []int) {
 func (c *client) dismiss() {
 	c.conn.Close()
 	c.process.Close()
-	c.wake.Close()
 }
 
 // forget follows the end of a connection.

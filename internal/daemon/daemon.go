@@ -14,6 +14,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
 	"github.com/verbena-rdma/verbena/internal/daemon/control"
+	"github.com/verbena-rdma/verbena/internal/daemon/pace"
 	"github.com/verbena-rdma/verbena/internal/daemon/sysfs"
 	"github.com/verbena-rdma/verbena/internal/daemon/ucma"
 	"github.com/verbena-rdma/verbena/internal/device"
@@ -37,7 +38,7 @@ type Config struct {
 	// Options are what Open will use, for comparing with what clients ask for.
 	Options control.Options
 	// Open opens the device, once no other daemon lives in Home.
-	Open func(*slog.Logger) (Device, error)
+	Open func(*slog.Logger, *pace.Bells) (Device, error)
 	// OnDemand makes the daemon leave soon after its last client.
 	OnDemand bool
 	// Log, if set, gets refused commands and failed work.
@@ -57,6 +58,7 @@ type Daemon struct {
 	started  time.Time
 	lock     control.Lock
 	device   Device
+	bells    *pace.Bells
 	gids     abi.GIDTable
 	cm       *ucma.Service
 	listener *net.UnixListener
@@ -89,11 +91,10 @@ func Start(ctx context.Context, config Config) (_ *Daemon, err error) {
 	if d.lock, err = config.Home.Lock(ctx, "daemon"); err != nil {
 		return nil, err
 	}
-	if d.device, err = config.Open(d.logger); err != nil {
+	if err := d.openDevice(); err != nil {
 		d.lock.Release()
 		return nil, err
 	}
-	d.device.ServeProcesses(new(pacer).yield)
 	d.gids = abi.NewGIDTable(d.device.GIDs())
 	d.cm = ucma.New(d.device.ConnectionManager(), d.device.Info(), d.gids)
 	if err := d.furnish(); err != nil {
@@ -105,7 +106,20 @@ func Start(ctx context.Context, config Config) (_ *Daemon, err error) {
 		d.retire()
 	})
 	d.goroutines.Go(d.accept)
+	d.goroutines.Go(func() { d.bells.Relay(d.device.Wake) })
 	return d, nil
+}
+
+func (d *Daemon) openDevice() (err error) {
+	if d.bells, err = pace.NewBells(); err != nil {
+		return err
+	}
+	if d.device, err = d.config.Open(d.logger, d.bells); err != nil {
+		d.bells.Close()
+		return err
+	}
+	d.device.ServeProcesses(new(pace.Pacer).Yield)
+	return nil
 }
 
 // furnish replaces whatever a killed daemon has left in the home.
@@ -124,6 +138,7 @@ func (d *Daemon) furnish() (err error) {
 
 func (d *Daemon) vacate() error {
 	defer d.lock.Release()
+	defer d.bells.Close()
 	return errors.Join(d.device.Close(), os.RemoveAll(string(d.config.Home)))
 }
 
@@ -182,6 +197,7 @@ func (d *Daemon) Close() error {
 		c.dismiss()
 	}
 	d.mu.Unlock()
+	d.bells.Stop()
 	d.goroutines.Wait()
 	d.idle.Stop()
 	return d.vacate()

@@ -4,7 +4,10 @@ package daemon
 
 import (
 	"errors"
+	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
@@ -70,10 +73,12 @@ func (d *Daemon) open(c *client, op control.Op) (answer control.Answer, err erro
 		if f.context, err = uverbs.Open(d.device.Adapter); err != nil {
 			return answer, err
 		}
-		if answer.File, err = duplicate(f.context.Memory()); err != nil {
+		fd, err := unix.FcntlInt(f.context.Memory().Fd(), unix.F_DUPFD_CLOEXEC, 0) // An answer closes its file.
+		if err != nil {
 			f.context.Close()
 			return answer, err
 		}
+		answer.File = os.NewFile(uintptr(fd), "device")
 	}
 	d.files[f.token], answer.Value = f, uint64(f.token)
 	return answer, nil

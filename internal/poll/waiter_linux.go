@@ -75,6 +75,9 @@ func (w *Waiter) Wake() {
 	}
 }
 
+// Descriptor returns the descriptor that is waited for.
+func (w *Waiter) Descriptor() int { return w.target }
+
 // Close releases the waiter, once no Wait is in progress.
 func (w *Waiter) Close() error { return w.file.Close() }
 

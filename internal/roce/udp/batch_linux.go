@@ -121,6 +121,10 @@ func (l *batchLink) Wake() {
 	}
 }
 
+// Descriptor returns what is readable when Read has something to do, for callers who wait by
+// themselves. It may change when a socket is added.
+func (l *batchLink) Descriptor() int { return l.waiter().Descriptor() }
+
 func (l *batchLink) waiter() *poll.Waiter {
 	if set := l.set.Load(); set != nil {
 		return set.Waiter

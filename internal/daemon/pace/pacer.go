@@ -1,6 +1,8 @@
 //go:build linux
 
-package daemon
+// Package pace decides how the daemon's engine waits for work: whether it spins, and how it sleeps
+// and is woken. With two programs and a daemon on few processors, that is most of the latency.
+package pace
 
 import (
 	"time"
@@ -16,18 +18,18 @@ const (
 	maxTruce = 500 * time.Millisecond
 )
 
-// pacer decides whether the idle engine spins or sleeps.
+// Pacer decides whether the idle engine spins or sleeps.
 //
 // Spinning is several times faster, if the engine and the programs that poll can hand a processor
 // to each other by yielding. But some programs spin on memory and never yield. Behind one of those,
 // an engine that is awake waits for milliseconds, whereas one that sleeps is woken ahead of it.
-type pacer struct {
+type Pacer struct {
 	truce time.Duration
 	until time.Time
 }
 
-// yield lets other threads run, and reports whether the engine should go on spinning.
-func (p *pacer) yield() bool {
+// Yield lets other threads run, and reports whether the engine should go on spinning.
+func (p *Pacer) Yield() bool {
 	start := time.Now()
 	if start.Before(p.until) {
 		return false

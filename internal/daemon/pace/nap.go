@@ -1,0 +1,102 @@
+//go:build linux
+
+package pace
+
+import (
+	"encoding/binary"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/roce/link"
+)
+
+// napTime bounds how long a thread is withheld from Go's scheduler.
+const napTime = time.Millisecond
+
+const (
+	awake = iota
+	napping
+	parked
+)
+
+// pollable is a link that can name a descriptor which is readable when it has input.
+type pollable interface {
+	link.Link
+	Descriptor() int
+}
+
+type napLink struct {
+	pollable
+	bells *Bells
+	own   *os.File
+	state atomic.Int32
+	woken atomic.Bool
+}
+
+// Nap returns a link whose Wait starts with a nap: its own thread blocks on the socket and the
+// bells. Parking a goroutine and waking it takes two threads, either of which may find its processor
+// taken by a program that spins. A link that cannot nap is returned as it is.
+func (b *Bells) Nap(below link.Link) link.Link {
+	socket, ok := below.(pollable)
+	if !ok || runtime.GOMAXPROCS(0) == 1 {
+		return below
+	}
+	own, err := b.Add()
+	if err != nil {
+		return below
+	}
+	b.turn = make(chan struct{}, 1)
+	return &napLink{pollable: socket, bells: b, own: own}
+}
+
+// Wait sets the state before it reads woken, and Wake does the reverse, so one sees the other.
+func (l *napLink) Wait(deadline time.Time) {
+	defer l.woken.Store(false)
+	defer l.state.Store(awake)
+	length := napTime
+	if !deadline.IsZero() {
+		length = max(min(length, time.Until(deadline)), 0)
+	}
+	if l.state.Store(napping); l.woken.Load() || l.nap(length) || length < napTime {
+		return
+	}
+	if l.state.Store(parked); !l.woken.Load() {
+		l.bells.passTurn()
+		l.pollable.Wait(deadline)
+	}
+}
+
+// nap reports whether it ended early.
+func (l *napLink) nap(length time.Duration) bool {
+	watched := [...]unix.PollFd{{Fd: int32(l.bells.epoll), Events: unix.POLLIN}, {Fd: int32(l.Descriptor()), Events: unix.POLLIN}}
+	timeout := unix.NsecToTimespec(int64(length))
+	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), uintptr(len(watched)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	if watched[0].Revents != 0 {
+		l.bells.silence()
+	}
+	return n != 0
+}
+
+var one = binary.NativeEndian.AppendUint64(nil, 1)
+
+func (l *napLink) Wake() {
+	if l.woken.Swap(true) {
+		return
+	}
+	switch l.state.Load() {
+	case napping:
+		_, _ = l.own.Write(one) // It fails only after Close.
+	case parked:
+		l.pollable.Wake()
+	}
+}
+
+func (l *napLink) Close() error {
+	l.own.Close()
+	return l.pollable.Close()
+}
