@@ -1,8 +1,10 @@
 LINT_VERSION := 2.12.2
 LINT := $(if $(filter $(LINT_VERSION),$(shell golangci-lint version --short 2>/dev/null)),$(shell command -v golangci-lint),bin/golangci-lint-$(LINT_VERSION))
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+SOAKTIME := 10m
+FUZZTIME := 1m
 
-.PHONY: shim build test lint vet cross lab interop bench
+.PHONY: shim build test lint vet cross lab interop bench soak fuzz dist
 
 # The command, as bin/verbena.
 build:
@@ -38,6 +40,19 @@ interop: lab
 bench: build
 	CGO_ENABLED=0 go build -o bin/ ./bench/...
 	bin/bench $(BENCH)
+
+# Every protocol at once, with faults and kills; see docs/testing.md. SOAK holds flags.
+soak: build
+	CGO_ENABLED=0 go build -o bin/ ./soak
+	bin/soak -for '$(SOAKTIME)' $(SOAK)
+
+# Each fuzz target in turn. FUZZ picks some by a regular expression, and FUZZFLAGS go to go test.
+fuzz:
+	scripts/fuzz '$(FUZZTIME)' '$(FUZZ)' $(FUZZFLAGS)
+
+# A tarball and a Debian package, in dist/; see docs/install.md.
+dist:
+	scripts/dist dist
 
 bin/golangci-lint-$(LINT_VERSION):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)

@@ -28,7 +28,7 @@ func Verbena(t testing.TB) string {
 func BuildGo(t testing.TB, pkg string) string {
 	t.Helper()
 	return buildOnce(t, filepath.Base(pkg), func(program string) {
-		Machine{place: checkout, timeout: 10 * time.Minute}.Run(t,
+		Checkout.Within(10*time.Minute).Run(t,
 			"env", "CGO_ENABLED=0", "go", "build", "-buildvcs=false", "-tags=interop", "-o", program, pkg)
 	})
 }

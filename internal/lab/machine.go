@@ -50,6 +50,8 @@ var (
 	Root = Host.AsRoot()
 	// Guest is the Linux guest, as root. Its commands' standard error is part of their output.
 	Guest = Machine{IPv4: GuestIPv4, IPv6: GuestIPv6, Interface: "eth0", place: guest, root: true}
+	// Checkout is the module's directory, outside the lab and as root: the place to build.
+	Checkout = Machine{place: checkout}
 )
 
 // AsRoot returns m with root as its user.

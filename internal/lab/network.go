@@ -41,10 +41,10 @@ func NewHost(t testing.TB) Machine {
 		suffix:    "." + strconv.Itoa(n),
 	}
 	// A namespace is named by a mount, which would not outlast a command run inside another.
-	name, outside := current().name+m.suffix, Machine{place: checkout}
-	outside.Run(t, "ip", "netns", "add", name)
+	name := current().name + m.suffix
+	Checkout.Run(t, "ip", "netns", "add", name)
 	t.Cleanup(func() {
-		outside.Sh(t, "ip netns pids %[1]s | xargs -r kill -KILL || true; ip netns del %[1]s", name)
+		Checkout.Sh(t, "ip netns pids %[1]s | xargs -r kill -KILL || true; ip netns del %[1]s", name)
 	})
 	Root.Sh(t, "ip link add port%d mtu %d master br0 up type veth peer eth0 netns %s", n, linkMTU, name)
 	m.bringUp(t)

@@ -1,0 +1,72 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// process is a child of the supervisor, which it cannot outlive.
+type process struct {
+	*exec.Cmd
+	// exited is closed once err is set.
+	exited chan struct{}
+	err    error
+	// dismissed says that the supervisor has asked it to end.
+	dismissed atomic.Bool
+}
+
+func start(command *exec.Cmd) (*process, error) {
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	if err := command.Start(); err != nil {
+		return nil, err
+	}
+	p := &process{Cmd: command, exited: make(chan struct{})}
+	go func() {
+		defer close(p.exited)
+		p.err = command.Wait()
+	}()
+	return p, nil
+}
+
+func (p *process) ended() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *process) signal(signal os.Signal) {
+	p.dismissed.Store(true)
+	_ = p.Process.Signal(signal) // It may have ended.
+}
+
+func (p *process) kill() {
+	p.signal(os.Kill)
+	<-p.exited
+}
+
+// abort makes a Go program print its goroutines and end.
+func (p *process) abort() {
+	p.signal(syscall.SIGQUIT)
+	select {
+	case <-p.exited:
+	case <-time.After(10 * time.Second):
+		p.kill()
+	}
+}
+
+// left is a condition for [supervisor.await].
+func (p *process) left() error {
+	if !p.ended() {
+		return fmt.Errorf("%v does not end", p)
+	}
+	return nil
+}
