@@ -63,15 +63,13 @@ func (c *Conn) handle(batch []verbs.Completion) error {
 			if err := c.received(done); err != nil {
 				return violation(err)
 			}
+			c.keepalive.Heard(time.Now())
 		case sendID:
 			c.sent(done.ID)
-			continue
 		case awaitedID:
 			close(c.awaited[0])
 			c.awaited = c.awaited[1:]
 		}
-		// A finished transfer is a sign of life too, though a peer that only serves them sends nothing.
-		c.keepalive.Heard(time.Now())
 	}
 	if err := c.postReceives(); err != nil {
 		return err
@@ -106,9 +104,10 @@ func (c *Conn) run(requests []verbs.SendWR) error {
 	last.ID, last.Flags = awaitedID, last.Flags|verbs.Signaled
 	done := make(chan struct{})
 	c.mu.Lock()
-	c.awaited = append(c.awaited, done)
 	if _, err := c.q.qp.PostSend(requests...); err != nil {
 		c.end(fmt.Errorf("posting a direct transfer: %w", err))
+	} else {
+		c.awaited = append(c.awaited, done) // Else a later batch's completion would pass for this one's.
 	}
 	c.mu.Unlock()
 

@@ -27,9 +27,8 @@ const (
 // connection's peer can use its keys.
 type queues struct {
 	*settings
-	transport verbs.Transport
-	cq        verbs.CQ
-	qp        verbs.QP
+	cq verbs.CQ
+	qp verbs.QP
 	// buffers holds the receive slots and then the send slots.
 	buffers verbs.Buffer
 	// Exposures last until the peer acts, so they have a pool of their own: on a shared one, two
@@ -41,7 +40,7 @@ type queues struct {
 
 // openQueues returns a queue pair in Init with all its receives posted.
 func openQueues(device verbs.Device, s *settings) (*queues, error) {
-	q := &queues{settings: s, transport: device.Info().Transport}
+	q := &queues{settings: s}
 	if err := q.open(device); err != nil {
 		q.close()
 		return nil, err

@@ -40,18 +40,22 @@ func (c *Conn) Expose(ctx context.Context, buf []byte, access verbs.Access) (*Re
 
 	region := &Region{conn: c, credits: credits}
 	var requests []verbs.SendWR
-	c.mu.Lock()
 	for part := range slices.Chunk(buf, c.q.exposeBytes) {
 		request := credits[len(requests)].register(part, access)
 		mapped := request.Registration
 		requests = append(requests, request)
 		region.descriptors = append(region.descriptors, Descriptor{mapped.Addr, mapped.Key, uint32(len(part))})
-		c.exposed[mapped.Key] = struct{}{}
 	}
-	c.mu.Unlock()
 	if err := c.run(requests); err != nil {
 		region.Close()
 		return nil, err
+	}
+	// Only now, when the driver has seen all that came before the registrations: a peer can tell
+	// the next key, and an invalidation ahead of its mapping succeeds and revokes nothing.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, credit := range credits {
+		c.exposed[credit.key] = struct{}{}
 	}
 	return region, nil
 }
@@ -60,8 +64,8 @@ func (c *Conn) Expose(ctx context.Context, buf []byte, access verbs.Access) (*Re
 func (r *Region) Descriptors() []Descriptor { return r.descriptors }
 
 // Close revokes the descriptors that the peer has not. Once it returns, the buffer is the caller's
-// alone: only then can what the peer wrote be trusted to stay as it is.
-func (r *Region) Close() {
+// alone: only then can what the peer wrote be trusted to stay as it is. It never fails.
+func (r *Region) Close() error {
 	r.closeOnce.Do(func() {
 		c := r.conn
 		var requests []verbs.SendWR
@@ -78,4 +82,5 @@ func (r *Region) Close() {
 		}
 		c.q.exposures.Return(r.credits)
 	})
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/verbena-rdma/verbena/smbdirect/internal/rw"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -17,11 +18,7 @@ import (
 // device never touches dst after it returns. A descriptor that the peer's device rejects ends the
 // connection.
 func (c *Conn) ReadRemote(ctx context.Context, dst []byte, from []Descriptor) error {
-	access := verbs.LocalWrite
-	if c.q.transport == verbs.IWARP {
-		access |= verbs.RemoteWrite // There, the answer to a READ is addressed like a WRITE.
-	}
-	return c.transfer(ctx, direction{verbs.OpRead, access, &c.stats.ReadBytes}, dst, from)
+	return c.transfer(ctx, direction{verbs.OpRead, verbs.LocalWrite, &c.stats.ReadBytes}, dst, from)
 }
 
 // WriteRemote is like ReadRemote, and copies src by RDMA WRITE. The data is in place before any
@@ -54,6 +51,9 @@ func (c *Conn) transfer(ctx context.Context, d direction, local []byte, remote [
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	*d.counter += uint64(len(local))
+	if len(local) > 0 {
+		c.keepalive.Heard(time.Now()) // A peer that only serves transfers sends nothing.
+	}
 	return nil
 }
 
