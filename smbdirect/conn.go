@@ -3,7 +3,6 @@ package smbdirect
 import (
 	"context"
 	"fmt"
-	"net"
 	"sync"
 	"time"
 
@@ -88,7 +87,7 @@ func (c *Conn) Stats() Stats {
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
 
 // Err is nil until Done is closed, and then says why: [cm.ErrDisconnected] if the peer left, and
-// [net.ErrClosed] itself if we did.
+// [verbs.ErrClosed] if we did or the device closed. Both match [net.ErrClosed].
 func (c *Conn) Err() error { return context.Cause(c.life) }
 
 // Close waits up to 10 s for the messages that Send and Write have accepted to reach the peer's
@@ -114,14 +113,14 @@ func (c *Conn) Close() (err error) {
 
 func (c *Conn) endIfFlushed() {
 	if isClosed(c.closing) && !c.owesData() {
-		c.end(net.ErrClosed)
+		c.end(verbs.ErrClosed)
 	}
 }
 
 // usable returns why no new work may start, or nil.
 func (c *Conn) usable() error {
 	if isClosed(c.closing) {
-		return net.ErrClosed
+		return verbs.ErrClosed
 	}
 	return c.Err()
 }
@@ -134,7 +133,7 @@ func (c *Conn) await(ready, cancel <-chan struct{}) error {
 	case <-cancel:
 		return errCancelled
 	case <-c.closing:
-		return net.ErrClosed
+		return verbs.ErrClosed
 	case <-c.life.Done():
 		return c.usable()
 	}

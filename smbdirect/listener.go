@@ -3,7 +3,6 @@ package smbdirect
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"sync"
 
@@ -76,14 +75,14 @@ func (l *Listener) admit(device verbs.Device, s *settings, request *cm.Request) 
 	}
 }
 
-// Accept waits for a negotiated connection. It fails with ctx's error, or with [net.ErrClosed] once
+// Accept waits for a negotiated connection. It fails with ctx's error, or with [verbs.ErrClosed] once
 // the listener or its device is closed.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 	select {
 	case conn := <-l.ready:
 		return conn, nil
 	case <-l.life.Done():
-		return nil, fmt.Errorf("accept on %v: %w", l.Addr(), net.ErrClosed)
+		return nil, fmt.Errorf("accept on %v: %w", l.Addr(), verbs.ErrClosed)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/smbdirect/internal/flow"
@@ -42,7 +41,8 @@ func newReceiver(slots, maxMessageSize int) receiver {
 }
 
 // Receive waits for a message, which is the caller's to keep. After the last message of a peer that
-// has left it returns [io.EOF], or [io.ErrUnexpectedEOF] if that one was cut short.
+// has left it returns [io.EOF], or [io.ErrUnexpectedEOF] if that one was cut short. A
+// connection that has broken, as by a reset of iWARP's TCP, gives [Conn.Err] instead.
 func (c *Conn) Receive(ctx context.Context) ([]byte, error) {
 	message, err := c.receive(ctx.Done())
 	return message, ifCancelled(err, ctx.Err())
@@ -65,9 +65,9 @@ func (c *Conn) takeMessage() ([]byte, error) {
 	defer c.mu.Unlock()
 	switch err := c.Err(); {
 	case isClosed(c.closing):
-		return nil, net.ErrClosed
+		return nil, verbs.ErrClosed
 	case len(c.inbox) > 0:
-	case !errors.Is(err, cm.ErrDisconnected):
+	case !leftInOrder(err):
 		return nil, err
 	case c.reassembler.Partial():
 		return nil, fmt.Errorf("the peer left in the middle of a message: %w", io.ErrUnexpectedEOF)
@@ -84,6 +84,12 @@ func (c *Conn) takeMessage() ([]byte, error) {
 		c.pump(flow.Data)
 	}
 	return message, nil
+}
+
+// leftInOrder reports whether err is a disconnection that no failure has caused.
+func leftInOrder(err error) bool {
+	_, failed := errors.AsType[*verbs.WorkError](err)
+	return errors.Is(err, cm.ErrDisconnected) && !failed
 }
 
 func (c *Conn) room() flow.Room {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 var _ net.Conn = (*Conn)(nil)
@@ -31,7 +33,7 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 	defer s.readMu.Unlock()
 	switch expired := s.readDeadline.expired(); {
 	case isClosed(c.closing):
-		return 0, net.ErrClosed
+		return 0, verbs.ErrClosed
 	case isClosed(expired):
 		return 0, os.ErrDeadlineExceeded
 	case len(s.rest) == 0 && len(p) > 0:
