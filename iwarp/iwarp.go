@@ -36,7 +36,7 @@ type Config struct {
 	// negotiates READ depths and lets either side send first. Listeners take both.
 	MPARevision int
 	// SetupTimeout is how long a peer may take over each step of setting up a connection; zero means
-	// 10 s. The answer of a listening application may take six times as long.
+	// 10 s, and the most is a day. The answer of a listening application may take six times as long.
 	SetupTimeout time.Duration
 	// Logger, if set, gets a sentence for each failed work request and each dropped connection. It
 	// is called by the engine, and must not call the device.

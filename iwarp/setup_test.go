@@ -265,7 +265,8 @@ func TestWhatTCPCannotDoIsRefused(t *testing.T) {
 
 func TestOpenRefusesABadConfig(t *testing.T) {
 	for _, config := range []iwarp.Config{
-		{MPARevision: 3}, {SetupTimeout: -1}, {Addrs: []netip.Addr{netip.IPv4Unspecified()}}, {Addrs: make([]netip.Addr, 1)},
+		{MPARevision: 3}, {SetupTimeout: -1}, {SetupTimeout: 1<<63 - 1},
+		{Addrs: []netip.Addr{netip.IPv4Unspecified()}}, {Addrs: make([]netip.Addr, 1)},
 	} {
 		_, err := iwarp.Open(config)
 		expectError(t, err, verbs.ErrInvalid)

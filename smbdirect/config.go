@@ -103,6 +103,11 @@ func (c Config) settle(limits verbs.Limits) (*settings, error) {
 		return nil, err
 	}
 
+	if most := maxSize / c.FragmentSize; c.Credits > most {
+		return nil, fmt.Errorf("%w: %d fragments of %d bytes need more than 1 GiB each way; lower Config.Credits or Config.FragmentSize",
+			verbs.ErrInvalid, c.Credits, c.FragmentSize)
+	}
+
 	s := &settings{Config: c, slots: c.Credits + 1, transferPages: min(limits.FastRegisterPages, rw.MaxPages)}
 	s.transferCredits = c.Transfers * rw.WorstCost(c.MaxTransferSize, s.transferPages)
 	// ksmbd pays for each descriptor by its own buffer's pages, and waits forever if a list costs

@@ -39,6 +39,7 @@ func TestBadConfigNamesTheSetting(t *testing.T) {
 		{Config{Credits: 16_300}, "", false},
 		{Config{Transfers: 400}, "lower Config.Transfers or Config.MaxTransferSize", true},
 		{Config{Transfers: 300}, "registration pool", true},
+		{Config{Credits: 16_000, FragmentSize: mib}, "lower Config.Credits or Config.FragmentSize", false},
 		{Config{Credits: -1}, "Config.Credits is -1", false},
 		{Config{FragmentSize: 127}, "Config.FragmentSize is 127", false},
 		{Config{MaxMessageSize: 1000}, "Config.MaxMessageSize is 1000", false},

@@ -18,7 +18,11 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-const defaultTimeout = 10 * time.Second
+const (
+	defaultTimeout = 10 * time.Second
+	// maxTimeout keeps the deadlines that are derived from the timeout from overflowing.
+	maxTimeout = 24 * time.Hour
+)
 
 // Config describes an iWARP adapter. Package iwarp explains the fields that it shares.
 type Config struct {
@@ -38,8 +42,8 @@ func Open(config Config) (*device.Adapter, error) {
 	if config.MPARevision < 0 || config.MPARevision > 2 {
 		return nil, fmt.Errorf("%w: the MPA revisions are 1 and 2, not %d", verbs.ErrInvalid, config.MPARevision)
 	}
-	if config.SetupTimeout < 0 {
-		return nil, fmt.Errorf("%w: SetupTimeout is negative", verbs.ErrInvalid)
+	if config.SetupTimeout < 0 || config.SetupTimeout > maxTimeout {
+		return nil, fmt.Errorf("%w: SetupTimeout is %v, and must be from 0 to %v", verbs.ErrInvalid, config.SetupTimeout, maxTimeout)
 	}
 	addrs := device.Addresses(config.Addrs)
 	for _, addr := range addrs {
