@@ -87,7 +87,8 @@ func (c *Conn) Stats() Stats {
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
 
 // Err is nil until Done is closed, and then says why: [cm.ErrDisconnected] if the peer left, and
-// [verbs.ErrClosed] if we did or the device closed. Both match [net.ErrClosed].
+// [verbs.ErrClosed] if we did or the device closed. Both match [net.ErrClosed], and a failure has
+// its own error.
 func (c *Conn) Err() error { return context.Cause(c.life) }
 
 // Close waits up to 10 s for the messages that Send and Write have accepted to reach the peer's

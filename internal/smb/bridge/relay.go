@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/smbdirect"
 )
 
@@ -74,6 +75,9 @@ func (r *relay) run(life context.Context) error {
 
 func (r *relay) receive(ctx context.Context) (frame, error) {
 	message, err := r.direct.Receive(ctx)
+	if errors.Is(err, cm.ErrDisconnected) { // On iWARP, a peer that closes with input unread resets TCP.
+		return frame{}, fmt.Errorf("%w: %w", errDirectLeft, err)
+	}
 	if err != nil {
 		return frame{}, ifEOF(err, errDirectLeft)
 	}
