@@ -26,6 +26,13 @@ func TestRunShowsAnRNIC(t *testing.T) {
 }
 
 func TestPerftestUnderRun(t *testing.T) {
+	// perftest's client dials its second connection without waiting for the server to listen again.
+	// If the refusal is lost, TCP tries again. A refusal is the only reset with sequence number 0.
+	const refusal = "tcp sport 18515 tcp flags & rst != 0 tcp sequence 0 drop"
+	lab.Root.Run(t, "nft", "table inet early { chain input { type filter hook input priority 0; "+refusal+"; }; "+
+		"chain output { type filter hook output priority 0; "+refusal+"; }; }")
+	t.Cleanup(func() { lab.Root.Run(t, "nft", "delete table inet early") })
+
 	result := regexp.MustCompile(`(?m)^ 65536 +100 +[\d.]+ +[\d.]+`)
 	for _, program := range []string{"ib_send_bw", "ib_write_bw", "ib_read_bw"} {
 		argv := []string{program, "-R", "-F", "-n", "100", "-t", "16"}
