@@ -83,7 +83,8 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.route.Remote }
 // PrivateData returns what the peer sent in its request or reply, perhaps padded with zeros.
 func (c *Conn) PrivateData() []byte { return c.privateData }
 
-// Done is closed when the connection has ended and its queue pair is in Error.
+// Done is closed when the connection has ended and its queue pair is in Error. On iWARP the flush
+// can come a moment earlier: wait for Done before asking Err why, or using the queue pair again.
 func (c *Conn) Done() <-chan struct{} { return c.end.done }
 
 // Err is nil until Done is closed. Then it is [ErrDisconnected] if the peer ended the connection,

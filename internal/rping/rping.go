@@ -163,6 +163,10 @@ func (s *session) wait(ctx context.Context, cq verbs.CQ) (verbs.Completion, erro
 	}
 	cause := s.qp.Err()
 	if cause == nil || errors.Is(cause, verbs.StatusFlushed) {
+		select {
+		case <-s.conn.Done(): // On iWARP the flush comes first.
+		case <-ctx.Done():
+		}
 		cause = cmp.Or(s.conn.Err(), completions[0].Err())
 	}
 	return completions[0], cause
