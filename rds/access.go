@@ -65,10 +65,16 @@ func (n *Node) connection(route transport.Route) (*conn, error) {
 func (n *Node) forgetOne() bool {
 	longAgo := time.Now().Add(-forgetAfter)
 	for _, c := range n.conns {
-		if c.state() != Up && !c.Machine.Waiting() && !c.Paused && (c.connects == 0 || c.lastUp.Before(longAgo)) {
+		if !c.hearsFromPeer() && !c.Machine.Waiting() && !c.Paused && c.lastUp.Before(longAgo) {
 			c.destroy(ErrTooManyConnections)
 			return true
 		}
 	}
 	return false
+}
+
+// hearsFromPeer reports whether c has a link that is up or has been, or one that the peer asked for.
+func (c *conn) hearsFromPeer() bool {
+	a := c.attempt
+	return a != nil && (a.up || a.request != nil || len(c.requests) > 0)
 }

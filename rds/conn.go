@@ -27,6 +27,8 @@ type conn struct {
 	retry    *time.Timer
 	// failures counts the attempts since the last one that worked.
 	failures int
+	// futile counts the links in a row that came up only to end at once.
+	futile   int
 	connects int
 	lastUp   time.Time
 	lastErr  error

@@ -17,6 +17,9 @@ const (
 	crossingTime = time.Second
 	// maxRequests bounds the links of one peer that wait their turn.
 	maxRequests = 16
+	// After maxFutile links in a row that each carried nothing and ended within maxBackoff, further
+	// ones count as failed attempts.
+	maxFutile = 8
 )
 
 var (
@@ -36,6 +39,8 @@ type attempt struct {
 	link    transport.Link
 	opened  time.Time
 	up      bool
+	// traffic is the connection's when the link came up.
+	traffic uint64
 }
 
 // incoming decides on a peer's request.
@@ -43,7 +48,9 @@ func (n *Node) incoming(request transport.Request) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	route := request.Route()
-	if n.congestion[route.Peer] != nil {
+	route.Local = n.own(route.Local)
+	route.Peer = n.peerOf(route.Local, route.Peer)
+	if n.congestion[route.Local] == nil || n.congestion[route.Peer] != nil {
 		request.Reject(false) // The node's own datagrams take no connection.
 		return
 	}
@@ -129,10 +136,16 @@ func (c *conn) open(a *attempt) {
 }
 
 func (c *conn) linkUp() {
-	c.attempt.up, c.lastErr = true, nil
+	c.attempt.up, c.attempt.traffic, c.lastErr = true, c.traffic(), nil
 	c.connects++
 	c.node.counters[tally.Connects]++
 	c.log("RDS connection is up")
+}
+
+// traffic changes whenever a message arrives or is acknowledged.
+func (c *conn) traffic() uint64 {
+	status := c.Machine.Status()
+	return uint64(status.NextReceive+status.NextSend) - uint64(status.Unacknowledged)
 }
 
 // ended follows the release of a link, and decides on the next.
@@ -164,7 +177,14 @@ func (c *conn) record(a *attempt, cause error) {
 	if violation {
 		counters[tally.ProtocolErrors]++
 	}
-	if a.up && !violation {
+	switch {
+	case !a.up:
+	case a.traffic == c.traffic() && time.Since(a.opened) < maxBackoff && !errors.Is(cause, errReset):
+		c.futile++
+	default:
+		c.futile = 0
+	}
+	if a.up && !violation && c.futile <= maxFutile {
 		c.failures = 0
 	} else {
 		c.failures++

@@ -113,6 +113,9 @@ func (n *Node) setAddrs(addrs []netip.Addr) error {
 		if addr = addr.Unmap(); !isHost(addr) {
 			return invalid("%v is not the address of one host", addr)
 		}
+		if !addr.IsLinkLocalUnicast() {
+			addr = addr.WithZone("")
+		}
 		if n.congestion[addr] == nil {
 			n.addrs, n.congestion[addr] = append(n.addrs, addr), new(wire.CongestionMap)
 		}
@@ -122,6 +125,31 @@ func (n *Node) setAddrs(addrs []netip.Addr) error {
 
 func isHost(addr netip.Addr) bool {
 	return addr.IsGlobalUnicast() || addr.IsLoopback() || addr.IsLinkLocalUnicast()
+}
+
+// own returns the node's address that addr stands for, with or without its zone, or else addr.
+func (n *Node) own(addr netip.Addr) netip.Addr {
+	if addr = addr.Unmap(); n.congestion[addr] != nil {
+		return addr
+	}
+	if i := slices.IndexFunc(n.addrs, func(own netip.Addr) bool { return own.WithZone("") == addr.WithZone("") }); i >= 0 {
+		return n.addrs[i]
+	}
+	return addr
+}
+
+// peerOf returns the one spelling that peer has as seen from local. Two would make two connections,
+// each of which the peer takes for the other's replacement.
+func (n *Node) peerOf(local, peer netip.Addr) netip.Addr {
+	switch peer = peer.Unmap(); {
+	case !peer.Is6():
+		return peer
+	case peer.IsLinkLocalUnicast() && local.IsLinkLocalUnicast():
+		return peer.WithZone(local.Zone())
+	case peer.IsLinkLocalUnicast() && !n.usesRDMA():
+		return peer // Only the zone says which interface to dial on.
+	}
+	return peer.WithZone("")
 }
 
 // Addrs returns the node's addresses.
@@ -146,7 +174,7 @@ func (n *Node) Reset(peer netip.Addr) (broken int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for route, c := range n.conns {
-		if c.state() == Up && (!peer.IsValid() || route.Peer == peer.Unmap()) {
+		if c.state() == Up && (!peer.IsValid() || route.Peer == n.peerOf(route.Local, peer)) {
 			c.attempt.cancel(errReset)
 			broken++
 		}

@@ -31,18 +31,26 @@ type arrival struct {
 	payload buffer.Span
 }
 
-// ReadFrom implements [net.PacketConn], as [Socket.Receive] does. The address is an [Addr].
+// ReadFrom implements [net.PacketConn]. The address is an [Addr]. Of a datagram that does not fit,
+// it returns the first len(p) bytes with [io.ErrShortBuffer], and the rest is gone.
 func (s *Socket) ReadFrom(p []byte) (int, net.Addr, error) {
-	received, err := s.Receive(p)
-	if err != nil {
+	received, err := s.receive(p, truncate)
+	if !received.From.IsValid() {
 		return 0, nil, err
 	}
-	return received.Length, Addr{received.From}, nil
+	return min(received.Length, len(p)), Addr{received.From}, err
 }
 
 // Receive waits for a datagram and copies it to p. One that does not fit stays queued: Receive then
 // describes it and fails with [io.ErrShortBuffer].
-func (s *Socket) Receive(p []byte) (Received, error) {
+func (s *Socket) Receive(p []byte) (Received, error) { return s.receive(p, keep) }
+
+// oversize is what a read does with a datagram that does not fit.
+type oversize bool
+
+const keep, truncate oversize = false, true
+
+func (s *Socket) receive(p []byte, mode oversize) (_ Received, err error) {
 	n := s.node
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -58,8 +66,10 @@ func (s *Socket) Receive(p []byte) (Received, error) {
 	next := s.queue.At(0)
 	received := Received{From: next.from, Length: next.payload.Len(), Cookie: next.cookie}
 	if received.Length > len(p) {
-		return received, s.opError("read",
-			fmt.Errorf("%w: the next datagram has %d bytes, and the buffer %d", io.ErrShortBuffer, received.Length, len(p)))
+		err = s.opError("read", fmt.Errorf("%w: the datagram has %d bytes, and the buffer %d", io.ErrShortBuffer, received.Length, len(p)))
+		if mode == keep {
+			return received, err
+		}
 	}
 	payload := s.queue.Pop().payload
 	if received.Length <= buffer.MaxShared {
@@ -68,7 +78,7 @@ func (s *Socket) Receive(p []byte) (Received, error) {
 		defer n.unlocked(func() { payload.CopyTo(p) })()
 	}
 	s.consume(payload)
-	return received, nil
+	return received, err
 }
 
 // unlocked runs a long copy without the lock. The node does not finish closing until the function

@@ -73,7 +73,7 @@ var _ net.PacketConn = (*Socket)(nil)
 func (n *Node) Listen(local netip.AddrPort) (*Socket, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	bound, err := n.choose(cmp.Or(local.Addr().Unmap(), n.addrs[0]), local.Port())
+	bound, err := n.choose(cmp.Or(n.own(local.Addr()), n.addrs[0]), local.Port())
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: "rds", Addr: Addr{local}, Err: err}
 	}
@@ -204,11 +204,13 @@ func (s *Socket) Close() error {
 	defer cancel()
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
-	if s.closed {
-		return nil
-	}
+	first := !s.closed
 	s.shut()
-	return s.finish(linger)
+	// A later call finishes too: the first may still linger, with the regions open.
+	if err := s.finish(linger); first {
+		return err
+	}
+	return nil
 }
 
 // shut ends reads and writes.

@@ -48,7 +48,7 @@ func (s *Socket) WriteTo(p []byte, addr net.Addr) (int, error) {
 // congested, but not for a connection: the node tries to deliver for as long as the socket is open.
 // If Send fails, nothing is sent.
 func (s *Socket) Send(m Message) error {
-	m.To = unmap(m.To)
+	m.To = s.destination(m.To)
 	err := s.check(&m)
 	if err == nil {
 		s.node.mu.Lock()
@@ -61,12 +61,16 @@ func (s *Socket) Send(m Message) error {
 	return nil
 }
 
-func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
+func (s *Socket) destination(to netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(s.node.peerOf(s.local.Addr(), to.Addr()), to.Port())
+}
 
 func (s *Socket) check(m *Message) error {
 	switch {
 	case len(m.Data) > MaxDatagram:
 		return fmt.Errorf("a datagram of %d bytes is %w", len(m.Data), ErrTooLong)
+	case !m.To.IsValid():
+		return invalid("the datagram has no destination")
 	case m.To.Addr().Is4() != s.local.Addr().Is4():
 		return invalid("a socket sends only to addresses of its own IP version")
 	case m.Transfer != nil:
@@ -216,7 +220,7 @@ func (s *Socket) Flush(ctx context.Context) error {
 func (s *Socket) Cancel(to netip.AddrPort) int {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
-	return s.cancel(unmap(to))
+	return s.cancel(s.destination(to))
 }
 
 func (s *Socket) cancel(to netip.AddrPort) (canceled int) {

@@ -33,9 +33,9 @@ func (s Span) Footprint() (bytes int) {
 	return bytes
 }
 
-// CopyTo copies the payload to dst, which must have room. Like Len and Buffer, it needs no lock.
+// CopyTo copies the payload to dst, as far as it fits. Like Len and Buffer, it needs no lock.
 func (s Span) CopyTo(dst []byte) {
-	dst = dst[:s.length]
+	dst = dst[:min(len(dst), s.Len())]
 	for b := s.first; len(dst) > 0; b = b.next {
 		dst = dst[copy(dst, b.Bytes[s.offset:]):]
 	}

@@ -227,9 +227,7 @@ func (l *link) Close() {
 		l.takeReceive().Release()
 	}
 	l.assembly.chain.Take().Release()
-	if l.ring.target > idleRing {
-		l.setTarget(idleRing)
-	}
+	l.charge(idleRing)
 }
 
 // sendWork is what a posted send keeps alive.

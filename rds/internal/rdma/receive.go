@@ -25,6 +25,8 @@ const (
 type ring struct {
 	posted fifo.Queue[*buffer.Block]
 	target int
+	// charged is the ring's share of the growth budget.
+	charged int
 	// traffic counts the fragments for sockets since the last tick.
 	traffic int
 }
@@ -32,8 +34,9 @@ type ring struct {
 func (l *link) refill() {
 	t, r := l.t, &l.ring
 	if r.traffic >= growAfter*r.target && r.target < maxRing && t.grown+r.target*l.payload <= growthBudget {
-		l.setTarget(min(2*r.target, maxRing))
+		r.target = min(2*r.target, maxRing)
 	}
+	l.charge(max(r.target, r.posted.Len()))
 	if l.end.Paused || r.posted.Len() >= r.target {
 		return
 	}
@@ -62,9 +65,11 @@ func (l *link) refill() {
 	clear(t.buffers[:len(batch)])
 }
 
-func (l *link) setTarget(target int) {
-	l.t.grown += (target - l.ring.target) * l.payload
-	l.ring.target = target
+// charge books a ring of size receives. What is posted counts until it is used, whatever the target.
+func (l *link) charge(size int) {
+	bytes := (size - idleRing) * l.payload
+	l.t.grown += bytes - l.ring.charged
+	l.ring.charged = bytes
 }
 
 // shrink takes the ring of a link that has gone quiet back to its idle size. A posted receive
@@ -72,7 +77,7 @@ func (l *link) setTarget(target int) {
 func (l *link) shrink() {
 	r := &l.ring
 	if r.traffic < r.target && r.target > idleRing {
-		l.setTarget(idleRing)
+		r.target = idleRing
 		l.end.Machine.Nudge(r.posted.Len() - idleRing)
 	}
 	r.traffic = 0
