@@ -21,6 +21,8 @@ const (
 	// A waiter's round counts for waiterPolls. One that moves bulk data makes few and long rounds,
 	// and the adapter's goroutine would otherwise take the engine and leave it spinning for nothing.
 	waiterPolls = int64(maxSpin / pollInterval)
+	// minProcessTimeout is 34 ms.
+	minProcessTimeout = 13
 )
 
 // loop is the state of the hand-over between pollers and the adapter's own goroutine.
@@ -129,10 +131,12 @@ func (a *Adapter) handOver() {
 
 // ServeProcesses suits the adapter's goroutine to posters and pollers in other processes. When it
 // finds no work it calls yield, without the lock, and sleeps at once if that reports false.
+// Their ACK timeouts get a floor, as on a card: programs that were written for microseconds, or
+// for rxe's endless retries, would otherwise fail whenever a daemon misses a time slice.
 func (a *Adapter) ServeProcesses(yield func() (spin bool)) {
 	a.lock()
 	defer a.unlock()
-	a.loop.yield = yield
+	a.loop.yield, a.host.MinTimeout = yield, minProcessTimeout
 }
 
 // run is the adapter's goroutine.
@@ -180,7 +184,7 @@ func (a *Adapter) run() {
 
 // sleep waits for work, with the lock released.
 func (a *Adapter) sleep() {
-	quiet := true
+	quiet := !a.transport.Backlog()
 	for _, c := range a.contexts {
 		quiet = c.doorbells.Sleep() && quiet
 	}

@@ -93,9 +93,20 @@ func (t *Table) Bind(domain Domain, qp verbs.QPN, m *Mapping) error {
 	return nil
 }
 
-// Invalidate unmaps a fast region, or a type 2 window that was bound through qp.
+// Invalidate unmaps a fast region, or a type 2 window that was bound through qp, for qp's peer.
 func (t *Table) Invalidate(domain Domain, qp verbs.QPN, key verbs.RKey) error {
 	r, err := t.findFor(domain, qp, key)
+	return t.invalidate(key, r, err)
+}
+
+// InvalidateLocal unmaps a fast region or any type 2 window of the domain.
+func (t *Table) InvalidateLocal(domain Domain, key verbs.RKey) error {
+	r, err := t.find(domain, key)
+	return t.invalidate(key, r, err)
+}
+
+// invalidate acts on the result of looking key up.
+func (t *Table) invalidate(key verbs.RKey, r *Region, err error) error {
 	switch {
 	case errors.Is(err, errUnmapped) && t.regions[indexOf(key)].kind == fastRegion:
 		// Protocols let either side invalidate, and both may: a free region stays free.

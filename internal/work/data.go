@@ -33,7 +33,7 @@ func (qp *QP) changeKey(w *Send) *Fault {
 	case verbs.OpFastRegister:
 		return faultOf(verbs.StatusLocalQPOperation, keys.FastRegister(qp.Domain, w.Mapping))
 	default:
-		return faultOf(verbs.StatusLocalQPOperation, keys.Invalidate(qp.Domain, qp.Number, w.Invalidate))
+		return faultOf(verbs.StatusLocalQPOperation, keys.InvalidateLocal(qp.Domain, w.Invalidate))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/memory"
 	"github.com/verbena-rdma/verbena/internal/stats"
@@ -18,6 +19,8 @@ type Host struct {
 	Mover    memory.Mover
 	Counters *stats.Device
 	Logger   *slog.Logger
+	// MinTimeout stands in for shorter ACK timeouts.
+	MinTimeout verbs.AckTimeout
 	// completion is where each is built, since one passed to a Sink would escape to the heap.
 	completion verbs.Completion
 }
@@ -88,6 +91,14 @@ func (qp *QP) State() verbs.State { return verbs.State(qp.state.Load()) }
 
 // Failed reports whether the queue pair is in Error.
 func (qp *QP) Failed() bool { return qp.State() == verbs.StateError }
+
+// Timeout returns the ACK timeout in force, or 0 for none.
+func (qp *QP) Timeout() time.Duration {
+	if qp.Attr.Timeout == 0 {
+		return 0
+	}
+	return max(qp.Attr.Timeout, qp.Host.MinTimeout).Duration()
+}
 
 // Err returns why the queue pair is in Error or SQE.
 func (qp *QP) Err() error { return qp.err }
@@ -160,15 +171,12 @@ func (qp *QP) NoteDrop(work string, reason error) {
 }
 
 // Flush completes what a queue pair in Error or SQE will never carry out. In other states it does
-// nothing. One call flushes no more than the queues can hold, however fast a poster refills them.
+// nothing. What is posted meanwhile rings the doorbell, and is flushed by a later call.
 func (qp *QP) Flush() {
 	if !qp.Failed() && qp.State() != verbs.StateSQE {
 		return
 	}
-	for range qp.Host.Limits.QueueDepth * 2 {
-		if qp.SQ.Len() == 0 {
-			break
-		}
+	for range qp.SQ.Len() {
 		qp.finishSend(verbs.StatusFlushed)
 	}
 	if qp.Failed() {
@@ -179,7 +187,7 @@ func (qp *QP) Flush() {
 // discard empties the queues without completions.
 func (qp *QP) discard() {
 	qp.SQ.Refill()
-	for n := qp.Host.Limits.QueueDepth * 2; n > 0 && qp.SQ.Len() > 0; n-- {
+	for range qp.SQ.Len() {
 		qp.SQ.pop()
 	}
 	for n := qp.receives.own(); n > 0; n-- {

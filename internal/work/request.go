@@ -80,8 +80,8 @@ type Fault struct {
 	Reason error
 }
 
-// SendSource is a send queue outside the engine, whose requests the engine copies. Its methods
-// run under the device's lock.
+// SendSource is a send queue outside the engine, whose requests the engine copies. It holds no
+// more than the queue pair's depth. Its methods run under the device's lock.
 type SendSource interface {
 	// Take copies the oldest request not yet taken into w, which is empty, and reports whether there
 	// was one. It sets Fault on one that it cannot decode. Length is derived afterwards.

@@ -69,7 +69,8 @@ func (q *SendQueue) Admit(w *Send) error {
 	return nil
 }
 
-// Refill copies what the source has, as far as there is room.
+// Refill copies what the source has, as far as there is room. Only a driver calls it, never a
+// machine, so that no poster can keep a machine's loop going.
 func (q *SendQueue) Refill() {
 	for q.source != nil && q.Room() > 0 {
 		w := q.At(q.Tail())
@@ -98,13 +99,9 @@ func (q *SendQueue) Oldest() *Send { return q.At(q.Head()) }
 
 func (q *SendQueue) pop() {
 	q.Oldest().Mapping = nil // It would keep the caller's memory alive.
-	full := q.Room() == 0
 	q.Release(1)
 	if q.source != nil {
 		q.source.Retire()
-		if full {
-			q.Refill()
-		}
 	}
 }
 

@@ -65,7 +65,7 @@ func (r *requester) sent(now clock.Instant, last verbs.PSN) {
 // await starts a wait for a response.
 func (r *requester) await(now clock.Instant) {
 	r.waitingSince, r.timeoutAt, r.probeAt = now, clock.Never, clock.Never
-	if timeout := r.qp.Attr.Timeout.Duration(); timeout > 0 {
+	if timeout := r.qp.Timeout(); timeout > 0 {
 		r.timeoutAt = now.Add(timeout)
 	}
 	if r.probes < maxProbes {
@@ -115,7 +115,7 @@ func (r *requester) spendRetry(why string) {
 	a := &r.qp.Attr
 	r.qp.Counters.Add(stats.RetryExceeded, 1)
 	r.fail(work.Faultf(verbs.StatusRetryExceeded, "%s: PSN 0x%06x to QP %v at %v, after %d retries with a timeout of %v",
-		why, uint32(r.unacked), a.DestQPN, a.Path.Dest, a.RetryCount, a.Timeout.Duration()))
+		why, uint32(r.unacked), a.DestQPN, a.Path.Dest, a.RetryCount, r.qp.Timeout()))
 }
 
 func (r *requester) notReady(now clock.Instant, timer verbs.RNRTimer) {

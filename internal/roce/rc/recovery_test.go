@@ -109,6 +109,16 @@ func TestADeadPeerEndsAfterRetriesPlusOneTimeouts(t *testing.T) {
 	}
 }
 
+func TestAHostCanPutAFloorUnderTheTimeout(t *testing.T) {
+	p := newPair(t, func(a *verbs.QPAttributes) { a.RetryCount, a.Timeout = 0, 1 })
+	p.a.qp.Host.MinTimeout = 13
+	p.drop(dropAll)
+	p.a.transfer(verbs.OpSend, nil, verbs.Remote{})
+	p.run()
+	p.a.sends.want(t, verbs.StatusRetryExceeded)
+	equal(t, "the time taken", p.now.Sub(1), verbs.AckTimeout(13).Duration())
+}
+
 func TestTimeoutZeroNeverResendsOnSilence(t *testing.T) {
 	p := newPair(t, func(a *verbs.QPAttributes) { a.Timeout = 0 })
 	p.drop(dropAll)
