@@ -13,8 +13,8 @@ import (
 const forgetAfter = 10 * time.Minute
 
 // SetAllowed replaces the access list; nil allows all peers, and an empty list none. The connections
-// to peers that it excludes are destroyed, with the datagrams that wait for them. What has already
-// arrived from those peers is still delivered.
+// to peers that it excludes are destroyed, with the datagrams that wait for them. What sockets already
+// hold from those peers stays readable.
 func (n *Node) SetAllowed(prefixes []netip.Prefix) error {
 	prefixes = slices.Clone(prefixes)
 	for i, prefix := range prefixes {

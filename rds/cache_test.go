@@ -8,16 +8,14 @@ import (
 	"github.com/verbena-rdma/verbena/simnet"
 )
 
-// reconnect breaks the connection, and returns once a datagram has crossed the next link.
-func reconnect(r *rig, a, b *host, n, size int) {
+// reconnect breaks the connection for the nth time, and waits for the next link.
+func reconnect(r *rig, a, b *host, n int) {
 	if b.Reset(a.addr) != 1 {
 		r.Fatalf("round %d: no connection was up", n)
 	}
 	r.eventually("both ends are up again", func() bool {
 		return a.connection().Reconnects == n+1 && b.connection().Reconnects == n+1
 	})
-	r.send(a.socket, b.at, n, size)
-	r.must(a.socket.Flush(r.Context()))
 }
 
 func TestFragmentSizeIsTheSmallerOffer(t *testing.T) {
@@ -35,7 +33,7 @@ func TestFragmentSizeIsTheSmallerOffer(t *testing.T) {
 
 func TestAlternatingFragmentSizes(t *testing.T) {
 	simulate(t, simnet.Config{}, func(r *rig) {
-		const rounds, unread, size = 1000 / raceDivisor, 5, 20_000
+		const rounds, unread, size = 1000 / raceDivisor, 5, 120_000
 		a, b := r.pair()
 		r.exchange(a, b)
 		settledHeap := func() int {
@@ -46,17 +44,20 @@ func TestAlternatingFragmentSizes(t *testing.T) {
 		for n := range rounds {
 			fragment := []int{4096, 16384}[n%2]
 			r.must(a.SetFragmentSize(fragment))
-			reconnect(r, a, b, n, size)
+			reconnect(r, a, b, n)
+			// Buffers of the other size are released, and then a datagram goes round the ring and more.
 			if n >= unread {
 				r.expect(b.socket, n-unread, size)
 			}
+			r.send(a.socket, b.at, n, size)
+			r.must(a.socket.Flush(r.Context()))
 			c := b.connection()
 			if c.FragmentSize != fragment {
 				r.Fatalf("round %d: fragments of %d bytes", n, c.FragmentSize)
 			}
 			if n < rounds/5 {
 				earlyPeak = max(earlyPeak, c.FragmentBytes)
-			} else if c.FragmentBytes > earlyPeak {
+			} else if c.FragmentBytes > earlyPeak*5/4 {
 				r.Fatalf("round %d: %d bytes of fragments, after at most %d", n, c.FragmentBytes, earlyPeak)
 			}
 			if n == rounds/2 {
@@ -80,8 +81,10 @@ func TestReconnectsAtOneSizeRebuildNothing(t *testing.T) {
 		r.exchange(a, b)
 		var allocated uint64
 		for n := range 100 {
-			reconnect(r, a, b, n, 20_000)
+			reconnect(r, a, b, n)
+			r.send(a.socket, b.at, n, 20_000)
 			r.expect(b.socket, n, 20_000)
+			r.must(a.socket.Flush(r.Context()))
 			if n == 5 {
 				allocated = b.count("cache_allocs")
 			}

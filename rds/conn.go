@@ -94,8 +94,7 @@ func (c *conn) tick() {
 	}
 }
 
-// Deliver implements [delivery.User]. The last link of a destroyed connection delivers too, since
-// the peer may take what it holds for acknowledged.
+// Deliver implements [delivery.User].
 func (c *conn) Deliver(h *wire.Header, body delivery.Body) {
 	s := c.recent
 	if s == nil || s.local.Port() != h.Dest || s.closed {
@@ -108,7 +107,7 @@ func (c *conn) Deliver(h *wire.Header, body delivery.Body) {
 		return
 	}
 	s.deliver(netip.AddrPortFrom(c.Peer, h.Source), h.Extensions.Options(), body)
-	if s.overfull() && c.destroyed == nil {
+	if s.overfull() {
 		s.pause(c)
 	}
 }
@@ -133,6 +132,7 @@ func (c *conn) destroy(cause error) {
 		request.Reject(false)
 	}
 	c.requests, c.Paused = nil, false
+	c.Machine.Deafen()
 	c.Machine.Cancel(func(d *delivery.Datagram) bool {
 		d.Owner.(*owner).lose(cause)
 		return true

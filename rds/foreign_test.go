@@ -181,6 +181,7 @@ func TestLiesEndTheLinkAndCostNoMemory(t *testing.T) {
 		"1 MiB and 1":    {frames: []frame{{header(1, rds.MaxDatagram+1), 4096}}},
 		"map of 8 bytes": {frames: []frame{{wire.Header{Length: 8, Flags: wire.CongestionUpdate}, 8}}},
 		"short fragment": {[]frame{{header(1, 5000), 4095}}, true},
+		"long fragment":  {[]frame{{header(1, 5000), 5000}}, true},
 		"short message":  {[]frame{{header(1, 100), 99}}, true},
 		"interleaved":    {[]frame{{header(1, 5000), 4096}, {header(2, 10), 10}}, true},
 		"changed length": {[]frame{{header(1, 5000), 4096}, {header(1, 5001), 905}}, true},

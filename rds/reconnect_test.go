@@ -179,7 +179,6 @@ func TestPeerRestart(t *testing.T) {
 	})
 }
 
-// Under a clock that stands still, the new life starts below the numbers that the old one reached.
 func TestRetransmissionsOfARestartedPeerAreNoDuplicates(t *testing.T) {
 	simulate(t, simnet.Config{}, func(r *rig) {
 		a, b := r.pair()

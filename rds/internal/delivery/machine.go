@@ -59,7 +59,7 @@ type Machine struct {
 	// received is the latest message of the present link, and reported the latest told to the peer.
 	// Both start from zero on each link, whose other end may be a new life of the peer.
 	received, reported wire.Sequence
-	ackDue             bool
+	ackDue, deaf       bool
 	peerGeneration     wire.Generation
 	// peerCongestion is nil while no port is congested.
 	peerCongestion *wire.CongestionMap

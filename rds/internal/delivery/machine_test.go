@@ -152,3 +152,28 @@ func TestHeartbeatIsAnswered(t *testing.T) {
 		t.Errorf("%+v", peer.inbound)
 	}
 }
+
+func TestNewGenerationMayStartBelowTheOld(t *testing.T) {
+	e := newEnd(1)
+	for _, link := range []struct {
+		generation wire.Generation
+		sequence   wire.Sequence
+		delivered  int
+	}{{7, 1000, 1}, {7, 999, 1}, {8, 999, 2}} {
+		e.Rewind()
+		e.Greet(link.generation)
+		_ = e.Receive(&wire.Header{Sequence: link.sequence, Dest: 9, Flags: wire.Retransmitted}, Body{Borrowed: make([]byte, 4)})
+		if len(e.delivered) != link.delivered {
+			t.Errorf("%+v: %d are delivered", link, len(e.delivered))
+		}
+	}
+}
+
+func TestDeafMachineAcknowledgesNothing(t *testing.T) {
+	e := newEnd(1)
+	e.Deafen()
+	_ = e.Receive(&wire.Header{Sequence: 1, Dest: 9, Flags: wire.AckRequired}, Body{Borrowed: make([]byte, 4)})
+	if len(e.delivered) > 0 || e.TakeAck() != 0 {
+		t.Error("it has heard")
+	}
+}

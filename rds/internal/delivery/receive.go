@@ -21,6 +21,10 @@ type Body struct {
 
 // Receive takes a whole message. An error means that the link must end.
 func (m *Machine) Receive(h *wire.Header, body Body) error {
+	if m.deaf {
+		body.Owned.Release()
+		return nil
+	}
 	if h.Flags&wire.CongestionUpdate != 0 {
 		return m.receiveMap(h, body)
 	}
@@ -49,6 +53,9 @@ func (m *Machine) Receive(h *wire.Header, body Body) error {
 	}
 	return nil
 }
+
+// Deafen makes the machine neither deliver nor acknowledge any further message.
+func (m *Machine) Deafen() { m.deaf = true }
 
 func (m *Machine) answer(ping *wire.Header) {
 	pong, flags := Datagram{Source: wire.PingPort, Dest: ping.Source}, wire.Flags(0)

@@ -160,7 +160,11 @@ func (l *link) complete(c *verbs.Completion) {
 	} else {
 		l.sent(c)
 	}
-	if c.Status != verbs.StatusSuccess && l.err == nil {
+	switch {
+	case c.Status == verbs.StatusSuccess || l.err != nil:
+	case c.Status == verbs.StatusLocalLength:
+		l.fail(transport.Violation(errLongFragment))
+	default:
 		l.fail(c.Err())
 	}
 }

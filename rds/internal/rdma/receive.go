@@ -134,6 +134,7 @@ func (l *link) takeFragment(block *buffer.Block, length int) error {
 
 var (
 	errInterleaved   = errors.New("a fragment belongs to another message than the one before it")
+	errLongFragment  = errors.New("a fragment is longer than was agreed")
 	errShortFragment = errors.New("a fragment is shorter than its header says")
 )
 
