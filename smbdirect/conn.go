@@ -40,12 +40,12 @@ type Conn struct {
 	// awaited holds a channel for each awaitedID in the send queue, oldest first.
 	awaited []chan struct{}
 	// exposed holds the keys that the peer may use.
-	exposed map[verbs.RKey]struct{}
-	stats   Stats
+	exposed  map[verbs.RKey]struct{}
+	counters Counters
 }
 
-// Stats counts what a connection has done.
-type Stats struct {
+// Counters say what a connection has done.
+type Counters struct {
 	// SentBytes and ReceivedBytes count the payload of messages.
 	SentBytes, ReceivedBytes uint64
 	// ReadBytes and WrittenBytes count our RDMA READs and WRITEs.
@@ -74,13 +74,13 @@ func newConn(q *queues, link *cm.Conn) *Conn {
 // Negotiated returns the connection's limits.
 func (c *Conn) Negotiated() Negotiated { return c.agreed }
 
-// Stats returns the counters. They stay readable after Close.
-func (c *Conn) Stats() Stats {
+// Counters returns the counters. They stay readable after Close.
+func (c *Conn) Counters() Counters {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stats := c.stats
-	stats.RWCredits, stats.FreeRWCredits = c.q.transfers.Size(), c.q.transfers.Free()
-	return stats
+	counters := c.counters
+	counters.RWCredits, counters.FreeRWCredits = c.q.transfers.Size(), c.q.transfers.Free()
+	return counters
 }
 
 // Done is closed when the connection has ended. Messages that arrived before can still be received.

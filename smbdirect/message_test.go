@@ -131,7 +131,7 @@ func TestPausedReaderHoldsUpTheSenderAndLosesNothing(t *testing.T) {
 		client, server := pair(t, Config{Credits: 16})
 		message := pattern(1, 100_000)
 		sent := sendUntilStalled(t, client, message)
-		if got := server.Stats().ReceivedBytes; got > unreadTarget+100_000+17*defaultFragmentSize {
+		if got := server.Counters().ReceivedBytes; got > unreadTarget+100_000+17*defaultFragmentSize {
 			t.Errorf("%d bytes lie unread", got)
 		}
 		time.Sleep(time.Hour)
@@ -158,7 +158,7 @@ func TestUnreadDataIsBoundedWhenNeitherSideReads(t *testing.T) {
 		}
 		busy.Wait()
 		for _, end := range []*Conn{client, server} {
-			if got := end.Stats().ReceivedBytes; got > unreadTarget+3*limit+2*defaultFragmentSize {
+			if got := end.Counters().ReceivedBytes; got > unreadTarget+3*limit+2*defaultFragmentSize {
 				t.Errorf("%d bytes lie unread", got)
 			}
 		}

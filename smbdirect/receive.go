@@ -114,11 +114,11 @@ func (c *Conn) received(done *verbs.Completion) error {
 	}
 	if done.Flags&verbs.HasInvalidated != 0 {
 		delete(c.exposed, done.Invalidated)
-		c.stats.RemoteInvalidations++
+		c.counters.RemoteInvalidations++
 	}
 	// Linux's client repeats the request in its answer, so ours must not.
 	c.probeDue, c.answerDue = false, c.answerDue || transfer.ResponseRequested
-	c.stats.ReceivedBytes += uint64(len(transfer.Payload))
+	c.counters.ReceivedBytes += uint64(len(transfer.Payload))
 	message, err := c.reassembler.Add(transfer.Payload, transfer.Remaining)
 	if message != nil {
 		c.inbox = append(c.inbox, message)

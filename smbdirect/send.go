@@ -162,7 +162,7 @@ func (c *Conn) queueTransfer(grant int) {
 		n := min(len(out.rest), c.agreed.SendFragmentSize-wire.PayloadOffset)
 		transfer.Payload, out.rest, out.begun = out.rest[:n], out.rest[n:], true
 		transfer.Remaining = uint32(len(out.rest))
-		c.stats.SentBytes += uint64(n)
+		c.counters.SentBytes += uint64(n)
 	}
 	request := c.queueSend(len(transfer.Append(c.q.sendSlot(c.posted).Bytes[:0])))
 	if out != nil && len(out.rest) == 0 && out.invalidate != nil {

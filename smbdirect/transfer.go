@@ -18,13 +18,13 @@ import (
 // device never touches dst after it returns. A descriptor that the peer's device rejects ends the
 // connection.
 func (c *Conn) ReadRemote(ctx context.Context, dst []byte, from []Descriptor) error {
-	return c.transfer(ctx, direction{verbs.OpRead, verbs.LocalWrite, &c.stats.ReadBytes}, dst, from)
+	return c.transfer(ctx, direction{verbs.OpRead, verbs.LocalWrite, &c.counters.ReadBytes}, dst, from)
 }
 
 // WriteRemote is like ReadRemote, and copies src by RDMA WRITE. The data is in place before any
 // message that is sent after it returns.
 func (c *Conn) WriteRemote(ctx context.Context, src []byte, to []Descriptor) error {
-	return c.transfer(ctx, direction{verbs.OpWrite, 0, &c.stats.WrittenBytes}, src, to)
+	return c.transfer(ctx, direction{verbs.OpWrite, 0, &c.counters.WrittenBytes}, src, to)
 }
 
 // direction is what differs between a READ and a WRITE.

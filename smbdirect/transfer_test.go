@@ -28,8 +28,8 @@ func misaligned(size, offset int) []byte {
 
 func checkAllCreditsBack(t *testing.T, c *Conn, want int) {
 	t.Helper()
-	if stats := c.Stats(); stats.RWCredits != want || stats.FreeRWCredits != want {
-		t.Errorf("%d of %d R/W credits are free, want %d", stats.FreeRWCredits, stats.RWCredits, want)
+	if counters := c.Counters(); counters.RWCredits != want || counters.FreeRWCredits != want {
+		t.Errorf("%d of %d R/W credits are free, want %d", counters.FreeRWCredits, counters.RWCredits, want)
 	}
 }
 
@@ -183,8 +183,8 @@ func TestPeerReachesOnlyWhatIsExposed(t *testing.T) {
 		},
 		"invalidated by the peer": func(t *testing.T, _ *hosts, client, server *Conn, r *Region) []Descriptor {
 			check(t, server.SendInvalidate(t.Context(), make([]byte, 20_000), r.Descriptors()[0].Token))
-			if must(client.Receive(t.Context())); client.Stats().RemoteInvalidations != 1 {
-				t.Errorf("%+v", client.Stats())
+			if must(client.Receive(t.Context())); client.Counters().RemoteInvalidations != 1 {
+				t.Errorf("%+v", client.Counters())
 			}
 			return r.Descriptors()
 		},

@@ -41,8 +41,8 @@ func TestHundredLargestTransfersInARow(t *testing.T) {
 					t.Fatalf("transfer %d changed the data", i)
 				}
 			}
-			if stats := server.Stats(); stats.FreeRWCredits != 9 || stats.WrittenBytes != 100*size || stats.ReadBytes != 100*size {
-				t.Errorf("%+v", stats)
+			if counters := server.Counters(); counters.FreeRWCredits != 9 || counters.WrittenBytes != 100*size || counters.ReadBytes != 100*size {
+				t.Errorf("%+v", counters)
 			}
 		})
 	}

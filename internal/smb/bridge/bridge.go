@@ -109,8 +109,8 @@ func report(log *slog.Logger, reason error, r *relay) {
 	if errors.Is(reason, errTCPLeft) || errors.Is(reason, errDirectLeft) || errors.Is(reason, errStopped) {
 		level = slog.LevelInfo
 	}
-	stats, placed := r.direct.Stats(), r.translator.placed()
+	counters, placed := r.direct.Counters(), r.translator.placed()
 	log.Log(context.Background(), level, "connection closed",
 		"placed_read_bytes", placed.read.Load(), "placed_write_bytes", placed.written.Load(),
-		"message_bytes", stats.SentBytes+stats.ReceivedBytes, "reason", reason.Error())
+		"message_bytes", counters.SentBytes+counters.ReceivedBytes, "reason", reason.Error())
 }

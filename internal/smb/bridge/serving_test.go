@@ -19,7 +19,7 @@ func (e end) expose(buf []byte) []smbdirect.Descriptor {
 
 func (e end) expectInvalidations(want uint64) {
 	e.t.Helper()
-	if got := e.direct.Stats().RemoteInvalidations; got != want {
+	if got := e.direct.Counters().RemoteInvalidations; got != want {
 		e.t.Fatalf("%d keys are invalidated, want %d", got, want)
 	}
 }
