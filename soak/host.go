@@ -11,6 +11,8 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"runtime"
+	"runtime/pprof"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,6 +33,8 @@ type role struct {
 	Peers     []netip.Addr
 	Workloads []string
 	Faults    faults.Config
+	// Profile is the file that gets a heap profile at each rest.
+	Profile string
 }
 
 // order is what a host reads on its standard input. It leaves when that ends.
@@ -72,6 +76,7 @@ type host struct {
 }
 
 func runHost(text string) error {
+	runtime.MemProfileRate = 16 << 10 // The default would miss a leak of small objects.
 	h := &host{reports: json.NewEncoder(os.Stdout)}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
@@ -93,7 +98,9 @@ func runHost(text string) error {
 		case next == orderWork:
 			h.work(ctx)
 		default:
-			h.rest()
+			if err := h.rest(); err != nil {
+				return err
+			}
 		}
 	}
 }
@@ -179,7 +186,7 @@ func (h *host) runLane(ctx context.Context, w workload, peer netip.Addr) {
 	}
 }
 
-func (h *host) rest() {
+func (h *host) rest() error {
 	h.working.Store(false)
 	h.clients.Wait()
 	for h.visitors.Load() > 0 {
@@ -190,7 +197,13 @@ func (h *host) rest() {
 		add(counters, s.device.Counters())
 		add(counters, s.node.Info().Counters)
 	}
-	h.send(report{Usage: ownUsage(), Counters: counters})
+	u := ownUsage()
+	profile, err := os.Create(h.Profile)
+	if err != nil {
+		return err
+	}
+	defer h.send(report{Usage: u, Counters: counters})
+	return errors.Join(pprof.WriteHeapProfile(profile), profile.Close())
 }
 
 func add(sum, counters verbs.Counters) {

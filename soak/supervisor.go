@@ -58,7 +58,7 @@ func soak(ctx context.Context, o options) (err error) {
 	s.helpers.Wait()
 	s.ledger.print(os.Stdout)
 	if err = context.Cause(s.ctx); !errors.Is(err, errPassed) {
-		return fmt.Errorf("%w\nThe processes' logs and goroutines are in %s", err, s.dir)
+		return fmt.Errorf("%w\nThe processes' logs, goroutines and heap profiles are in %s", err, s.dir)
 	}
 	fmt.Println("PASS")
 	return os.RemoveAll(s.dir)
@@ -107,7 +107,7 @@ func (s *supervisor) start() error {
 		return fmt.Errorf("-only: no workload matches %q", s.only)
 	}
 	for i, addr := range addrs[:3] {
-		r := &remote{role: role{addr, slices.Delete(slices.Clone(addrs[:3]), i, i+1), names, s.faults}}
+		r := &remote{role: role{addr, slices.Delete(slices.Clone(addrs[:3]), i, i+1), names, s.faults, filepath.Join(s.dir, addr.String()+".heap")}}
 		for _, name := range names {
 			for _, peer := range r.Peers {
 				s.ledger.expect(lane{name, addr, peer})
