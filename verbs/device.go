@@ -19,7 +19,8 @@ type Device interface {
 	AllocPD() (PD, error)
 	// CreateCQ creates a completion queue that holds depth completions.
 	CreateCQ(depth int) (CQ, error)
-	// NextEvent waits for an asynchronous event. The latest 1,024 unread events are kept.
+	// NextEvent waits for an asynchronous event. The latest 1,024 unread events are kept, each
+	// until its object is closed.
 	NextEvent(ctx context.Context) (Event, error)
 	// Counters returns the device's counters, which include those of its queue pairs.
 	Counters() Counters

@@ -174,6 +174,30 @@ func TestAnOverrunIsReportedAndFailsTheQueuePair(t *testing.T) {
 	})
 }
 
+func TestClosingAnObjectDropsItsUnreadEvents(t *testing.T) {
+	onEachDevice(t, func(r rig) {
+		var srq verbs.SRQ
+		a, b := r.pair(func(pd verbs.PD, c *verbs.QPConfig) {
+			srq = must(pd.CreateSRQ(verbs.SRQConfig{Depth: 2}))
+			c.SRQ, c.RecvCQ = srq, must(pd.Device().CreateCQ(1))
+		})
+		bystander := verbstest.NewEndIn(r.T, b.QP.PD(), func(pd verbs.PD, c *verbs.QPConfig) {
+			c.SRQ = must(pd.CreateSRQ(verbs.SRQConfig{Depth: 1}))
+		})
+		// The two messages pass the limit, overrun the completion queue and so fail the queue pair.
+		must(srq.PostRecv(verbs.RecvWR{}, verbs.RecvWR{}))
+		check(r, srq.SetLimit(2))
+		a.Send(verbs.SendWR{Op: verbs.OpSend}, verbs.SendWR{Op: verbs.OpSend})
+		r.is(b.AwaitFailure(), verbs.ErrOverrun)
+		check(r, bystander.QP.Modify(verbs.ToError{}))
+
+		check(r, errors.Join(b.QP.Close(), b.RecvCQ.Close(), srq.Close()))
+		if event := must(b.Device.NextEvent(verbstest.Context(r))); event.QP != bystander.QP {
+			r.Fatalf("got the event %q of a closed object", event.Type)
+		}
+	})
+}
+
 func TestWaitsEndWithTheirContext(t *testing.T) {
 	onEachDevice(t, func(r rig) {
 		e := r.end()

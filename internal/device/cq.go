@@ -61,6 +61,7 @@ func (c *Context) NewCQ(depth int, sink work.Sink) (*CQ, error) {
 	}, func() error {
 		a.census.cqs--
 		cq.end(verbs.ErrClosed)
+		c.events.forget(cq)
 		return nil
 	})
 }

@@ -2,6 +2,7 @@ package device
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/stats"
@@ -40,6 +41,13 @@ func (q *eventQueue) pop() (event verbs.Event, found bool) {
 		signal(q.token)
 	}
 	return event, true
+}
+
+// forget drops the unread events of a closed object, which would keep all its queues in memory.
+func (q *eventQueue) forget(closed any) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.events = slices.DeleteFunc(q.events, func(e verbs.Event) bool { return e.QP == closed || e.CQ == closed || e.SRQ == closed })
 }
 
 // NextEvent implements [verbs.Device]. An event that is there wins over a context that has ended.

@@ -124,6 +124,7 @@ func (qp *QP) detach() error {
 	qp.receives.close()
 	qp.endpoint.Close()
 	c := qp.context
+	c.events.forget(qp)
 	delete(c.adapter.qps, qp.work.Number)
 	c.slots[qp.slot], c.freeSlots = nil, append(c.freeSlots, qp.slot)
 	return nil

@@ -41,6 +41,7 @@ func (pd *PD) NewSRQ(config verbs.SRQConfig, source work.RecvSource) (*SRQ, erro
 	}, func() error {
 		a.census.srqs--
 		srq.own.close()
+		c.events.forget(srq)
 		return nil
 	})
 }
