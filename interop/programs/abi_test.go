@@ -43,6 +43,10 @@ SAME(AT(ibv_cq_ex, start_poll), CQ_FUNCTIONS_OFFSET)
 SAME(AT(ibv_cq_ex, end_poll), CQ_FUNCTIONS_OFFSET + AT(cq_functions, end_poll))
 SAME(AT(ibv_qp_ex, wr_set_inline_data_list), INLINE_FUNCTIONS_OFFSET + AT(inline_functions, set_data_list))
 SAME(AT(ibv_data_buf, length), AT(data_buffer, length))
+SAME(AT(ibv_send_wr, next), AT(send_wr, next))
+SAME(AT(ibv_send_wr, opcode), AT(send_wr, opcode))
+SAME(1 << IBV_WR_RDMA_WRITE_WITH_IMM | 1 << IBV_WR_SEND_WITH_IMM | 1 << IBV_WR_ATOMIC_CMP_AND_SWP |
+     1 << IBV_WR_ATOMIC_FETCH_AND_ADD | 1 << IBV_WR_ATOMIC_WRITE, IMMEDIATE_OR_ATOMIC)
 SAME((int)IBV_EVENT_DEVICE_FATAL, EVENT_DEVICE_FATAL)
 `
 
@@ -94,7 +98,8 @@ var values = map[string]any{
 	"PROTOCOL_VERSION": control.Version, "MAX_MESSAGE": control.MaxMessage, "OP_HELLO": control.OpHello,
 	"OP_OPEN_VERBS": control.OpOpenVerbs, "OP_OPEN_CM": control.OpOpenCM, "OP_COMMAND": control.OpCommand, "OP_CLOSED": control.OpClosed,
 	"VERBS_MAJOR": sysfs.VerbsMajor, "VERBS_MINOR": sysfs.VerbsMinor, "MAX_QPS": doorbell.MaxSlots, "MAX_CQS": ring.MaxCQs,
-	"QP_SENDS": ring.QPSends, "QP_FLUSHES": ring.QPFlushes, "ARMED_SOLICITED": ring.ArmedSolicited, "ARMED_ANY": ring.ArmedAny,
+	"QP_SENDS": ring.QPSends, "QP_FLUSHES": ring.QPFlushes, "QP_IWARP": ring.QPIWARP,
+	"ARMED_SOLICITED": ring.ArmedSolicited, "ARMED_ANY": ring.ArmedAny,
 	"WORD_CAPACITY": doorbell.WordCapacity, "WORD_HIGH_WATER": doorbell.WordHighWater, "WORD_STATE": doorbell.WordState,
 	"WORD_DEFERRED": doorbell.WordDeferred, "WORD_DROPPED": doorbell.WordDropped, "WORD_ASLEEP": doorbell.WordAsleep,
 	"WORD_COUNT": doorbell.WordCount, "WORD_TAIL": doorbell.WordTail, "WORDS_RUNG": doorbell.WordsRung,
