@@ -70,3 +70,20 @@ func TestUnfetchedRequestsFollowTheirListener(t *testing.T) {
 		t.Errorf("got status %d and the data %q", e.Status, data)
 	}
 }
+
+// Handles are small numbers, so a program with a stale one may name a request that it has not seen.
+func TestAnUnfetchedRequestHasNoHandleYet(t *testing.T) {
+	p := newProcess(t, startDaemon(t, Config{}))
+	server, other, client := p.open(control.OpOpenCM), p.open(control.OpOpenCM), p.open(control.OpOpenCM)
+	listener := must(server.listen(1))
+	request := client.dial(2) + 1
+	verbstest.Eventually(t, "the request has come", func() bool { return unread(server.file) == 1 })
+
+	_, err := cm[abi.Destroyed](server, abi.CMDestroyID, abi.Query{Handle: request})
+	expectRefusal(t, err, syscall.EINVAL, "no ID")
+	other.argument = uint64(server.token)
+	_, err = cm[abi.Destroyed](other, abi.CMMigrateID, abi.Query{Handle: request})
+	expectRefusal(t, err, syscall.EINVAL, "no ID")
+	must(cm[abi.Destroyed](server, abi.CMDestroyID, abi.Query{Handle: listener}))
+	expectEvent(client, connect.EventRejected, 2)
+}

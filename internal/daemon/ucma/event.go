@@ -64,6 +64,9 @@ func (c call) getEvent(*abi.Respond) (abi.CMEvent, error) {
 	e := c.channel.events[0]
 	c.channel.events[0], c.channel.events = nil, c.channel.events[1:]
 	e.owner.reported++
+	if e.request != nil {
+		e.request.unfetched = false
+	}
 	if e.group != nil {
 		e.group.reported++
 	}
@@ -93,7 +96,7 @@ func (i *id) admit(s *Service, news *connect.Event) {
 		news.ID.Close()
 		return
 	}
-	request := &id{ID: news.ID, space: i.space, routed: true, state: news.Type.String()}
+	request := &id{ID: news.ID, space: i.space, routed: true, unfetched: true, state: news.Type.String()}
 	request.SetHandler(request.handler(s))
 	i.channel.adopt(request)
 	e := i.translate(news)

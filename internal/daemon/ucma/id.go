@@ -24,8 +24,10 @@ type id struct {
 	reported uint32
 	// routed is true once the path is known to the program.
 	routed bool
-	state  string
-	groups map[*group]struct{}
+	// unfetched is true while a request is only an event, which its listener may still take back.
+	unfetched bool
+	state     string
+	groups    map[*group]struct{}
 }
 
 // adopt makes i one of the channel's IDs.
@@ -34,7 +36,7 @@ func (ch *Channel) adopt(i *id) {
 }
 
 func (ch *Channel) id(h abi.Handle) (*id, error) {
-	if i, err := ch.service.ids.Get(h); err == nil && i.channel == ch {
+	if i, err := ch.service.ids.Get(h); err == nil && i.channel == ch && !i.unfetched {
 		return i, nil
 	}
 	return nil, abi.Invalid("the event channel has no ID with handle %d", h)
