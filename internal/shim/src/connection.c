@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,8 +18,14 @@
 
 const char stamp[] __attribute__((used)) = STAMP;
 
+// The shim's descriptors stay clear of the numbers that programs pick for dup2.
+enum { FIRST_OWN_DESCRIPTOR = 201 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int connection = -1, wake = -1;
+static _Atomic uint64_t connection_inode, wake_inode;
+// The signal mask of the thread that holds the lock, from before it blocked them all.
+static sigset_t program_mask;
 static atomic_int connected_pid;
 static atomic_bool lost;
 
@@ -65,6 +72,36 @@ static void discard(int fd)
 		syscall(SYS_close, fd);
 }
 
+// keep makes fd one of the shim's own, and returns its new number.
+static int keep(int fd, _Atomic uint64_t *inode)
+{
+	int moved = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_OWN_DESCRIPTOR);
+
+	*inode = inode_of(fd);
+	if (moved < 0)
+		return fd;
+	discard(fd);
+	return moved;
+}
+
+// still_own returns fd, or -1 if the program has closed it, as closefrom does unseen. The number may
+// then be a file of the program's.
+static int still_own(int fd, uint64_t inode)
+{
+	return fd >= 0 && inode_of(fd) == inode ? fd : -1;
+}
+
+static int own_connection(void)
+{
+	return still_own(connection, connection_inode);
+}
+
+// All eventfds have one inode, so the connection vouches for this one.
+static int own_wake(void)
+{
+	return own_connection() < 0 ? -1 : still_own(wake, wake_inode);
+}
+
 union rights {
 	struct cmsghdr header;
 	char room[CMSG_SPACE(sizeof(int))];
@@ -96,8 +133,9 @@ static bool receive_reply(struct call *call)
 	struct msghdr message = { .msg_iov = parts, .msg_iovlen = 2, .msg_control = &rights, .msg_controllen = sizeof rights };
 	ssize_t size;
 
-	while ((size = recvmsg(connection, &message, MSG_CMSG_CLOEXEC)) < 0 && errno == EINTR)
-		;
+	while ((size = recvmsg(connection, &message, MSG_CMSG_CLOEXEC)) < 0 && (errno == EINTR || errno == EAGAIN))
+		if (errno == EAGAIN) // The daemon may have been stopped, and Ctrl-C must still work.
+			pthread_sigmask(SIG_SETMASK, &program_mask, NULL);
 	if ((size -= sizeof call->reply) < 0 || size < call->reply.length)
 		return false;
 	if (message.msg_flags & MSG_CTRUNC)
@@ -130,7 +168,7 @@ static int hello(void)
 	struct ucred daemon;
 
 	discard(memory);
-	wake = call.fd;
+	wake = keep(call.fd, &wake_inode);
 	if (!error && !call.reply.value &&
 	    !getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){ sizeof daemon }) &&
 	    !prctl(PR_SET_PTRACER, daemon.pid, 0, 0, 0))
@@ -140,8 +178,11 @@ static int hello(void)
 
 static void hang_up(void)
 {
-	discard(atomic_exchange(&connection, -1));
-	discard(atomic_exchange(&wake, -1));
+	int own[] = { own_connection(), own_wake() };
+
+	connection = wake = -1;
+	discard(own[0]);
+	discard(own[1]);
 }
 
 // A child has other memory, so it needs a connection of its own. What it inherits stays usable.
@@ -155,13 +196,16 @@ static int dial(void)
 {
 	static bool registered;
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	int error;
+	int fd, error;
 
+	hang_up();
 	if (!registered)
 		registered = !pthread_atfork(NULL, NULL, after_fork);
 	snprintf(address.sun_path, sizeof address.sun_path, "%s/control", home);
-	if ((connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)) < 0)
+	if ((fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)) < 0)
 		return errno;
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = 2 }, sizeof(struct timeval));
+	connection = keep(fd, &connection_inode);
 	while ((error = connect(connection, (struct sockaddr *)&address, sizeof address) ? errno : 0) == EINTR)
 		;
 	if (error)
@@ -173,19 +217,25 @@ static int dial(void)
 	return error;
 }
 
-// daemon_call returns an errno. Without a call it only connects.
+// daemon_call returns an errno. Without a call it only connects. Like a system call it is over
+// before a signal handler runs, since handlers disconnect, destroy and exit.
 int daemon_call(struct call *call)
 {
 	int cancellation, error = 0;
+	sigset_t all, before;
 
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	pthread_mutex_lock(&lock);
-	if (connection < 0)
+	program_mask = before;
+	if (own_wake() < 0)
 		error = dial();
 	if (!error && call)
 		error = exchange(call, -1);
 	pthread_mutex_unlock(&lock);
 	pthread_setcancelstate(cancellation, NULL);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return error;
 }
 
@@ -197,13 +247,13 @@ bool daemon_connected(void)
 
 bool daemon_owns(int fd)
 {
-	return fd >= 0 && (fd == connection || fd == wake);
+	return fd >= 0 && ((fd == connection && fd == own_connection()) || (fd == wake && fd == own_wake()));
 }
 
 // daemon_wake returns an errno. It is no cancellation point: the provider may hold a spin lock.
 int daemon_wake(void)
 {
-	int error = wake < 0 ? daemon_call(NULL) : 0;
+	int error = own_wake() < 0 ? daemon_call(NULL) : 0;
 
 	if (!error && syscall(SYS_write, wake, &(uint64_t){ 1 }, sizeof(uint64_t)) < 0)
 		error = errno;
@@ -218,8 +268,14 @@ bool daemon_lost(void)
 
 bool daemon_check(void)
 {
-	struct pollfd peer = { .fd = connection };
+	struct pollfd peer = { .fd = own_connection() };
 
+	if (peer.fd < 0 && !lost) { // A forked child may have done nothing but poll.
+		int error = daemon_call(NULL);
+
+		if (error == ECONNREFUSED || error == ENOENT)
+			lost = true;
+	}
 	if (syscall(SYS_ppoll, &peer, 1, &(struct timespec){ 0 }, NULL, 0) > 0 && peer.revents & POLLHUP)
 		lost = true;
 	return lost;

@@ -59,6 +59,10 @@ EXPORT ssize_t read(int fd, void *data, size_t size)
 	ssize_t got = next_read()(fd, data, size);
 	struct file *file = got == 0 && size == sizeof fatal ? file_of(fd) : NULL;
 
+	// The end of a completion channel makes ibv_get_cq_event fail with whatever errno was, and its
+	// callers try again for ever if that is EAGAIN.
+	if (got == 0 && size == sizeof(struct ib_uverbs_comp_event_desc) && has_files())
+		errno = EIO;
 	if (!file || file->kind != DEVICE_EVENTS)
 		return got;
 	daemon_check();

@@ -75,6 +75,11 @@ void file_remove(struct file *file)
 	file_count--;
 }
 
+bool has_files(void)
+{
+	return file_count;
+}
+
 struct file *file_of_inode(uint64_t filesystem, uint64_t inode)
 {
 	for (struct file *file = buckets[inode % BUCKETS]; file && inode; file = file->next)

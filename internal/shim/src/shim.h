@@ -65,6 +65,7 @@ struct file *file_of_inode(uint64_t filesystem, uint64_t inode);
 struct file *device_hint(int fd);
 void file_forget_descriptor(int fd);
 void file_remove(struct file *file);
+bool has_files(void);
 uint64_t inode_of(int fd);
 
 // commands.c

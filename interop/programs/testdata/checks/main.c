@@ -10,6 +10,8 @@ static const struct {
 } checks[] = {
 	{ "fork", check_fork },
 	{ "dup", check_dup },
+	{ "descriptor_numbers", check_descriptor_numbers },
+	{ "calls_from_handlers", check_calls_from_handlers },
 	{ "registration", check_registration },
 	{ "posting_states", check_posting_states },
 	{ "extended_calls", check_extended_calls },
@@ -17,6 +19,7 @@ static const struct {
 	{ "doorbell_overflow", check_doorbell_overflow },
 	{ "waiting_for_events", check_waiting_for_events },
 	{ "daemon_death", check_daemon_death },
+	{ "daemon_death_in_child", check_daemon_death_in_child },
 };
 
 int main(int argc, char **argv)

@@ -49,6 +49,62 @@ void check_dup(void)
 	copy_text(&rig, "after");
 }
 
+// Programs take low numbers with dup2 and close all the rest at once, and the files stay theirs.
+void check_descriptor_numbers(void)
+{
+	struct rig rig = open_rig();
+	struct stat st;
+	int file, last = 300;
+
+	CHECK(!close_range(3, ~0u, 0) && (file = memfd_create("own", 0)) == 3);
+	for (int fd = file + 1; fd <= last; fd++)
+		CHECK(dup2(file, fd) == fd);
+	rig = open_rig();
+	usleep(100000); // The daemon has to be woken.
+	copy_text(&rig, "again");
+	CHECK(!fstat(file, &st) && st.st_size == 0);
+	for (int fd = file; fd <= last; fd++)
+		CHECK(!close(fd));
+}
+
+static struct ibv_context *handlers_context;
+static volatile sig_atomic_t handled;
+
+static void query_port(int signal)
+{
+	(void)signal;
+	CHECK(!ibv_query_port(handlers_context, 1, &(struct ibv_port_attr){ 0 }));
+	handled++;
+}
+
+// A handler may make a call that is one system call on Linux, whatever call it has interrupted.
+void check_calls_from_handlers(void)
+{
+	handlers_context = open_rig().context;
+	CHECK(!sigaction(SIGALRM, &(struct sigaction){ .sa_handler = query_port }, NULL));
+	for (int round = 0; round < 20; round++) {
+		CHECK(!setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = 500 }, NULL));
+		while (handled == round)
+			CHECK(!ibv_query_port(handlers_context, 1, &(struct ibv_port_attr){ 0 }));
+	}
+}
+
+// A child that has only inherited a queue hears of the daemon's end too.
+void check_daemon_death_in_child(void)
+{
+	struct rig rig = open_rig();
+	struct ibv_wc wc;
+	int status;
+
+	if (!fork()) {
+		CHECK(!kill(daemon_pid, SIGKILL));
+		while (!(status = ibv_poll_cq(rig.cq, 1, &wc)))
+			;
+		_exit(status > 0);
+	}
+	CHECK(wait(&status) > 0 && status == 0);
+}
+
 void check_registration(void)
 {
 	struct rig rig = open_rig();
@@ -131,7 +187,8 @@ void check_daemon_death(void)
 	CHECK(polled < 0);
 	CHECK(!ibv_get_async_event(rig.context, &event) && event.event_type == IBV_EVENT_DEVICE_FATAL);
 	CHECK(ibv_get_async_event(rig.context, &event) && errno == EIO);
-	CHECK(ibv_get_cq_event(rig.channel, &cq, &context));
+	errno = EAGAIN;
+	CHECK(ibv_get_cq_event(rig.channel, &cq, &context) && errno == EIO);
 	CHECK(rdma_get_cm_event(channel, &cm_event) && errno == ENODEV);
 	CHECK(post_write(&rig, rig.qp, 0, 8, 8) == EIO);
 	CHECK(!ibv_alloc_pd(rig.context) && errno == EIO);
