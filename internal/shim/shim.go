@@ -61,11 +61,30 @@ func Prebuilt() string {
 	}
 	for _, dir := range []string{"..", "../../lib/verbena"} {
 		path := filepath.Join(self, dir, Name)
+		if !trusted(path, ownerOf(self)) {
+			continue
+		}
 		if library, err := os.ReadFile(path); err == nil && bytes.Contains(library, []byte(stamp())) {
 			return path
 		}
 	}
 	return ""
+}
+
+// ownerOf returns who owns a file, or -1.
+func ownerOf(path string) int {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return -1
+	}
+	return int(stat.Uid)
+}
+
+// trusted reports whether path is this user's, root's or one of also's, and not for everyone to write.
+// Code is loaded from it, and both the command and HOME may lie in /tmp.
+func trusted(path string, also ...int) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IWOTH == 0 && slices.Contains(append(also, 0, os.Geteuid()), int(stat.Uid))
 }
 
 // Find returns a path for LD_PRELOAD: the prebuilt shim's, or that of one in the user's cache, which
@@ -97,10 +116,14 @@ func Find(ctx context.Context) (string, error) {
 	return alias, nil
 }
 
-// cacheDir returns the user's cache, or fallback for a user who has none, as is common in containers.
+// cacheDir returns the user's cache, or fallback for a user who has none of their own, as is common
+// in containers.
 func cacheDir(fallback string) string {
 	dir, err := os.UserCacheDir()
-	if dir = filepath.Join(dir, "verbena"); err != nil || os.MkdirAll(dir, 0o755) != nil || unix.Access(dir, unix.W_OK) != nil {
+	if err != nil || !filepath.IsAbs(dir) {
+		return fallback
+	}
+	if dir = filepath.Join(dir, "verbena"); os.MkdirAll(dir, 0o755) != nil || !trusted(dir) || unix.Access(dir, unix.W_OK) != nil {
 		return fallback
 	}
 	return dir
