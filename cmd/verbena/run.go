@@ -54,7 +54,7 @@ could not be executed and 127 if it was not found.`,
 		DisableFlagsInUseLine: true,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 {
-				return usageError(command, errors.New("name a program, as in: verbena run -- ibv_devinfo"))
+				return misuse(command, errors.New("name a program, as in: verbena run -- ibv_devinfo"))
 			}
 			path, err := exec.LookPath(args[0])
 			switch {
@@ -78,7 +78,13 @@ could not be executed and 127 if it was not found.`,
 	}
 	flags.register(command.Flags())
 	command.Flags().SetInterspersed(false)
+	command.SetFlagErrorFunc(misuse)
 	return command
+}
+
+// misuse keeps a mistake in the command line from passing for the program's own failure.
+func misuse(command *cobra.Command, err error) error {
+	return &exitError{exitCannotStart, usageError(command, err)}
 }
 
 // prepareRun gets the shim and the daemon ready for the program at path.
@@ -97,6 +103,11 @@ func prepareRun(command *cobra.Command, flags *daemonFlags, path string) (lease 
 	if ownStream.MatchString(flags.pcap) {
 		return nil, nil, fmt.Errorf("--pcap: the daemon cannot write to this process's %s: name a file or a FIFO", flags.pcap)
 	}
+	fifo, err := holdFIFO(ctx, command, flags.pcap)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--pcap: %w", err)
+	}
+	defer fifo.Close()
 	environment = &launch.Environment{Home: request.Home, Verbose: flags.verbose}
 	if environment.Shim, err = shim.Find(ctx); err != nil {
 		return nil, nil, err

@@ -113,6 +113,16 @@ func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err 
 	if err != nil {
 		return err
 	}
+	readerWait, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	if launch.OnDemand() {
+		giveUp() // Its starter has seen a reader.
+	}
+	fifo, err := holdFIFO(readerWait, command, flags.pcap)
+	if err != nil {
+		return fmt.Errorf("--pcap: %w", err)
+	}
+	defer fifo.Close()
 	var opened device
 	defer func() { err = errors.Join(err, opened.closeCapture()) }()
 	config := daemon.Config{Home: request.Home, Options: request.Options, OnDemand: launch.OnDemand()}

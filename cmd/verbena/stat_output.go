@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -47,7 +46,7 @@ func (r statusReport) printDevice() {
 	s := r.now
 	fmt.Fprintf(r.out, "%s at %v, daemon %d, up %v", s.Device, s.GIDs[0], s.PID, s.Time.Sub(s.Started).Round(time.Second))
 	if len(s.Options) > 0 {
-		fmt.Fprint(r.out, ", ", strings.Join(s.Options.Flags(), " "))
+		fmt.Fprint(r.out, ", ", s.Options)
 	}
 	fmt.Fprintf(r.out, "\nGIDs: %s\n", joinAddrs(s.GIDs))
 	if s.LocalOnly != "" {

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -43,7 +42,8 @@ func (d *Daemon) lease(c *client, body []byte, log **os.File) (answer control.An
 func (d *Daemon) agree(wanted control.Options) error {
 	own, differs := d.config.Options, false
 	for name, value := range wanted {
-		differs = differs || own[name] != value && (name != "transport" || value != string(d.device.Info().Transport))
+		// JSON has replaced the bytes of a path that are not UTF-8, as this conversion does.
+		differs = differs || string([]rune(own[name])) != value && (name != "transport" || value != string(d.device.Info().Transport))
 	}
 	switch {
 	case (differs || d.used && d.hasOptions()) && d.retire():
@@ -53,7 +53,7 @@ func (d *Daemon) agree(wanted control.Options) error {
 	}
 	has, cure := "the default options", "restart its 'verbena serve' with them"
 	if len(own) > 0 {
-		has = strings.Join(own.Flags(), " ")
+		has = own.String()
 	}
 	users := slices.Compact(slices.Sorted(slices.Values(d.users())))
 	if d.config.OnDemand {
@@ -61,7 +61,7 @@ func (d *Daemon) agree(wanted control.Options) error {
 	}
 	return abi.Refuse(syscall.EBUSY, "the daemon for %v runs with %s, for the processes %v, and cannot change to %s: "+
 		"omit the options to share it, %s, or use another --addr, such as 127.0.0.2",
-		d.gids[0], has, users, strings.Join(wanted.Flags(), " "), cure)
+		d.gids[0], has, users, wanted, cure)
 }
 
 func (d *Daemon) hasOptions() bool { return len(d.config.Options) > 0 }

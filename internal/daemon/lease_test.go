@@ -32,6 +32,13 @@ func TestOptionsMustAgree(t *testing.T) {
 	expectRefusal(t, askLease(t, d, control.Options{"pcap": "/x"}, nil), syscall.EBUSY, "use another --addr")
 }
 
+func TestAPathMayHoldAnyBytes(t *testing.T) {
+	options := control.Options{"pcap": "/\xff\xfe\x1b\n"}
+	d := startDaemon(t, Config{Options: options})
+	check(askLease(t, d, options, nil))
+	expectRefusal(t, askLease(t, d, control.Options{"pcap": "/x"}, nil), syscall.EBUSY, `runs with "--pcap=/\xff\xfe\x1b\n"`)
+}
+
 func TestOnlyAnIdleDaemonOnDemandMakesWay(t *testing.T) {
 	other := control.Options{"faults": "loss=1%"}
 	expectRefusal(t, askLease(t, startDaemon(t, Config{}), other, nil), syscall.EBUSY, "verbena serve")

@@ -24,6 +24,7 @@ func TestTheProgramIsUndisturbed(t *testing.T) {
 	expectFailure(t, h.start("run -- no-such-program"), 127, "no such program")
 	expectFailure(t, h.start("run -- /etc/passwd"), 126, "permission denied")
 	expectFailure(t, h.start("run --addr 10.92.200.200 -- true"), 125, "not an address of this host")
+	expectFailure(t, h.start("run --faults los=1 -- true"), 125, "no such fault")
 	trapping := h.start("run -- sh -c", "trap 'exit 7' USR1; echo ready; sleep 600 & wait")
 	trapping.Await(t, "ready")
 	trapping.Signal(t, syscall.SIGUSR1)
@@ -57,6 +58,21 @@ func TestAKilledDaemonIsReplaced(t *testing.T) {
 	h := newHost(t)
 	h.serve("").Kill(t)
 	expectText(t, h.start("run -- ibv_devinfo").Succeed(t), "PORT_ACTIVE")
+}
+
+func TestTheDirectoryMayBeRelative(t *testing.T) {
+	h := newHost(t)
+	expectText(t, h.Sh(t, `cd %s; VERBENA_DIR=here %s run --no-gso -- env -C / %[2]s stat`, lab.SharedDir(t), h.verbena), "rxe0 at")
+}
+
+func TestAFIFOWithoutAReaderHoldsUpOnlyItsProgram(t *testing.T) {
+	h, fifo := newHost(t), filepath.Join(lab.SharedDir(t), "fifo")
+	h.Run(t, "mkfifo", fifo)
+	waiting := h.start("run --pcap " + fifo + " -- true")
+	waiting.Await(t, "waiting for a reader")
+	h.start("run -- true").Succeed(t)
+	expectText(t, h.Run(t, "cat", fifo), "verbena")
+	waiting.Succeed(t)
 }
 
 func TestOtherUsersAreKeptOut(t *testing.T) {

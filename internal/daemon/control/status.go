@@ -4,6 +4,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/verbena-rdma/verbena/verbs"
@@ -18,6 +20,17 @@ func (o Options) Flags() (flags []string) {
 		flags = append(flags, "--"+name+"="+o[name])
 	}
 	return flags
+}
+
+// String is for people. It quotes what a terminal would not show as it is.
+func (o Options) String() string {
+	flags := o.Flags()
+	for i, flag := range flags {
+		if quoted := strconv.Quote(flag); quoted != `"`+flag+`"` {
+			flags[i] = quoted
+		}
+	}
+	return strings.Join(flags, " ")
 }
 
 // Status is a daemon's state at one moment, as `verbena stat --json` prints it.

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -51,6 +52,12 @@ type Lease struct {
 func Acquire(ctx context.Context, r *Request) (*Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	// A relative path would mean something else to the daemon, and to a program that changes directory.
+	if os.Getenv(control.DirVariable) != "" {
+		if err := os.Setenv(control.DirVariable, filepath.Dir(string(r.Home))); err != nil {
+			return nil, err
+		}
+	}
 	lease, err := r.ask(ctx)
 	if !Absent(err) {
 		return lease, err
