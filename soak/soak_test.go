@@ -30,7 +30,7 @@ func TestOnlyAKilledPeerExcusesAFailure(t *testing.T) {
 		restarted()
 		for name, test := range map[string]struct {
 			lane     lane
-			from, to time.Duration
+			from, to int
 			err      error
 			excused  bool
 		}{
@@ -44,7 +44,7 @@ func TestOnlyAKilledPeerExcusesAFailure(t *testing.T) {
 		} {
 			o := &outcome{lane: test.lane}
 			o.finish(test.err)
-			o.Start, o.End = zero.Add(test.from*time.Second), zero.Add(test.to*time.Second)
+			o.Start, o.End = zero.Add(time.Duration(test.from)*time.Second), zero.Add(time.Duration(test.to)*time.Second)
 			if err := l.record(o); (err == nil) != test.excused {
 				t.Errorf("%s: got %v", name, err)
 			}
