@@ -14,10 +14,10 @@ build:
 shim: build
 	bin/verbena build-shim bin/libverbena-shim.so
 
-# Every test that needs no privilege. Two run at their full size only without the race detector.
+# Every test that needs no privilege. The assembly and the largest sizes run only without the race detector.
 test:
+	go test ./...
 	go test -race ./...
-	go test -run 'TestFailover|TestAlternating' ./rds
 
 lint: $(LINT)
 	$(LINT) run ./...

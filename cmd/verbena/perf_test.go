@@ -76,11 +76,11 @@ func TestOwnPeerSharesTheFaultsButNotTheCapture(t *testing.T) {
 		t.Errorf("the capture lacks the data: %v, %v", info, err)
 	}
 
-	f := deviceFlags{pcap: pcap, socketBuffer: 212992}
+	f := deviceFlags{pcap: pcap, socketBuffer: 212992, noGSO: true}
 	if err := f.faults.Set("loss=1%,seed=7"); err != nil {
 		t.Fatal(err)
 	}
-	const want = "--socket-buffer=208KiB --no-gso=false --verbose=false --faults=loss=1%,seed=8"
+	const want = "--verbose=false --socket-buffer=208KiB --no-gso --faults=loss=1%,seed=8"
 	if got := strings.Join(f.ownPeerArgs(), " "); got != want {
 		t.Errorf("the peer gets %s; want %s", got, want)
 	}
