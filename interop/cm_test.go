@@ -130,7 +130,7 @@ func TestLinuxAccepts(t *testing.T) {
 		s.expectNegotiated(qp, 1)
 		peer.Await(s, fmt.Sprintf("qp %d peer %d mtu 2048 retry 1 rnr 0 tos 40.", qp.Attributes().DestQPN, qp.Number()))
 		s.must(conn.Disconnect(s.ctx))
-		expectText(s.T, peer.Succeed(s), fmt.Sprintf("CONNECT_REQUEST status 0 data %x.", params.PrivateData), "DISCONNECTED status 0")
+		lab.ExpectText(s.T, peer.Succeed(s), fmt.Sprintf("CONNECT_REQUEST status 0 data %x.", params.PrivateData), "DISCONNECTED status 0")
 	})
 	for name, attribute := range map[string]int{"MRA": 0x11, "DREP": 0x16} {
 		if pcap.Count(t, fmt.Sprintf("ip.src == %v && infiniband.mad.attributeid == %d", lab.GuestIPv4, attribute)) == 0 {
@@ -150,7 +150,7 @@ func TestLinuxConnects(t *testing.T) {
 		conn, err := request.Accept(s.ctx, qp, cm.Params{PrivateData: counting(50, 196), RNRRetry: 6})
 		s.must(err)
 		s.expectNegotiated(qp, 5)
-		expectText(s.T, peer.Succeed(s), fmt.Sprintf("ESTABLISHED status 0 data %x.", counting(50, 196)),
+		lab.ExpectText(s.T, peer.Succeed(s), fmt.Sprintf("ESTABLISHED status 0 data %x.", counting(50, 196)),
 			fmt.Sprintf("peer %d mtu 4096 retry 5 rnr 6 tos 0.", qp.Number()), "DISCONNECTED status 0")
 		if !errors.Is(conn.Err(), cm.ErrDisconnected) {
 			s.Errorf("the connection ended with %v", conn.Err())
@@ -185,16 +185,16 @@ func TestLinuxLearnsOfAWithdrawnRequest(t *testing.T) {
 		if err := <-dialed; !errors.Is(err, context.Canceled) {
 			s.Errorf("Dial gave %v", err)
 		}
-		expectText(s.T, peer.Succeed(s), "withdrawn")
+		lab.ExpectText(s.T, peer.Succeed(s), "withdrawn")
 	})
 }
 
 func TestLinuxIsRejected(t *testing.T) {
 	inBothFamilies(t, func(s *side) {
-		expectText(s.T, s.startPeer("connect", s.host).Succeed(s), "REJECTED status 8 ")
+		lab.ExpectText(s.T, s.startPeer("connect", s.host).Succeed(s), "REJECTED status 8 ")
 		request, peer := s.nextRequest()
 		s.must(request.Reject(counting(50, 148)))
-		expectText(s.T, peer.Succeed(s), fmt.Sprintf("REJECTED status 28 data %x.", counting(50, 148)))
+		lab.ExpectText(s.T, peer.Succeed(s), fmt.Sprintf("REJECTED status 28 data %x.", counting(50, 148)))
 	})
 }
 
@@ -240,14 +240,14 @@ func TestResolveUdaddy(t *testing.T) {
 		s.expectRejected(err, cm.ReasonNoListener)
 
 		server := lab.Guest.Start(s, "udaddy", "-b", s.guest.String())
-		awaitGuestListener(s.T)
+		lab.AwaitGuestListener(s.T)
 		service, err := cm.Resolve(s.ctx, qp, remote, cm.Params{})
 		s.must(err)
 		s.sendDatagrams(qp, mr, service.To)
 		if from := s.receiveDatagrams(); from != service.To.QPN {
 			s.Errorf("QP %v answered for %v", from, service.To.QPN)
 		}
-		expectText(s.T, server.Succeed(s), "data transfers complete")
+		lab.ExpectText(s.T, server.Succeed(s), "data transfers complete")
 	})
 }
 
@@ -264,6 +264,6 @@ func TestUdaddyResolves(t *testing.T) {
 		ah, err := s.pd.CreateAH(verbs.Path{Dest: lookup.RemoteAddr.Addr()})
 		s.must(err)
 		s.sendDatagrams(qp, mr, verbs.Destination{AH: ah, QPN: s.receiveDatagrams(), QKey: cm.DatagramQKey})
-		expectText(s.T, client.Succeed(s), "data transfers complete")
+		lab.ExpectText(s.T, client.Succeed(s), "data transfers complete")
 	})
 }

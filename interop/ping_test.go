@@ -35,10 +35,10 @@ func TestLinuxTakesEarlyRetries(t *testing.T) {
 
 func pingLinux(t *testing.T, family lab.Family, size int, flags ...string) {
 	server := lab.Guest.Start(t, "rping", "-s", "-a", family.Guest.String(), "-S", strconv.Itoa(size), "-V", "-v")
-	awaitGuestListener(t)
+	lab.AwaitGuestListener(t)
 	output := lab.Host.Run(t, append([]string{lab.Verbena(t), "ping", family.Guest.String(), "-C", "3", "-S", strconv.Itoa(size)}, flags...)...)
-	expectText(t, output, "3 of 3 echoes intact")
-	expectText(t, server.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
+	lab.ExpectText(t, output, "3 of 3 echoes intact")
+	lab.ExpectText(t, server.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
 }
 
 func answerLinux(t *testing.T, family lab.Family, size int, flags ...string) {
@@ -49,7 +49,7 @@ func answerLinux(t *testing.T, family lab.Family, size int, flags ...string) {
 	if got := strings.Count(output, "ping data: rdma-ping-"); got != 3 {
 		t.Errorf("rping validated %d pings:\n%.2000s", got, output)
 	}
-	expectText(t, server.Succeed(t), "pings answered: 3")
+	lab.ExpectText(t, server.Succeed(t), "pings answered: 3")
 	if server.Stderr() != "" {
 		t.Errorf("the server complained: %s", server.Stderr())
 	}
@@ -60,5 +60,5 @@ func TestPingNamesAMissingListener(t *testing.T) {
 	if status := client.Wait(t); status != 1 {
 		t.Errorf("exit status %d", status)
 	}
-	expectText(t, client.Stderr(), "nobody listens on port 7999", "rping -s -a 10.91.0.2 -p 7999")
+	lab.ExpectText(t, client.Stderr(), "nobody listens on port 7999", "rping -s -a 10.91.0.2 -p 7999")
 }

@@ -25,7 +25,7 @@ func dialGuest(t *testing.T, config iwarp.Config, server ...string) (*verbstest.
 	device := verbstest.Must(iwarp.Open(config))
 	t.Cleanup(func() { verbstest.Check(t, device.Close()) })
 	e, process := verbstest.NewEnd(t, device), lab.Guest.Start(t, append(server, "-p", strconv.Itoa(rping.Port))...)
-	awaitGuestListener(t)
+	lab.AwaitGuestListener(t)
 	verbstest.Check(t, e.StartDial(netip.AddrPortFrom(lab.GuestIPv4, rping.Port), cm.Params{})())
 	return e, process
 }
@@ -94,7 +94,7 @@ func TestLinuxIsTerminated(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
-	expectText(t, lab.Guest.Run(t, "dmesg"), "siw: got TERMINATE")
+	lab.ExpectText(t, lab.Guest.Run(t, "dmesg"), "siw: got TERMINATE")
 	pcap := capture.Stop(t)
 	pcap.CheckDecodes(t, "iwarp_mpa")
 	const bounds = "iwarp_rdma.term_layer == 0 && iwarp_rdma.term_etype_rdma == 1 && iwarp_rdma.term_errcode_rdma == 1 && iwarp_rdma.hdrct_r == 1"

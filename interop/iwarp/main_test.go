@@ -31,17 +31,3 @@ func checkCapture(t *testing.T, capture lab.Pcap, crc bool) (opcodes []string) {
 	slices.Sort(opcodes)
 	return slices.Compact(opcodes)
 }
-
-func awaitGuestListener(t *testing.T) {
-	t.Helper()
-	lab.Guest.Sh(t, "until [[ $(rdma resource show cm_id) == *LISTEN* ]]; do sleep 0.1; done")
-}
-
-func expectText(t *testing.T, output string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(output, want) {
-			t.Errorf("no %q in:\n%.2000s", want, output)
-		}
-	}
-}

@@ -28,9 +28,9 @@ func TestPing(t *testing.T) {
 			ping := []string{lab.Verbena(t), "ping", "--transport", "iwarp", "--no-crc=" + strconv.FormatBool(!test.crc), "-C", "3"}
 
 			rping := lab.Guest.Start(t, "rping", "-s", "-a", test.family.Guest.String(), "-S", size, "-V", "-v")
-			awaitGuestListener(t)
-			expectText(t, lab.Host.Run(t, append(ping, test.family.Guest.String(), "-S", size)...), "3 of 3 echoes intact")
-			expectText(t, rping.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
+			lab.AwaitGuestListener(t)
+			lab.ExpectText(t, lab.Host.Run(t, append(ping, test.family.Guest.String(), "-S", size)...), "3 of 3 echoes intact")
+			lab.ExpectText(t, rping.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
 
 			server := lab.Host.Start(t, append(ping, "--listen", "--addr", test.family.Host.String())...)
 			server.Await(t, "Listening")
@@ -39,7 +39,7 @@ func TestPing(t *testing.T) {
 			if got := strings.Count(output, "ping data: rdma-ping-"); got != 3 {
 				t.Errorf("rping validated %d pings:\n%.2000s", got, output)
 			}
-			expectText(t, server.Succeed(t), "pings answered: 3")
+			lab.ExpectText(t, server.Succeed(t), "pings answered: 3")
 			if server.Stderr() != "" {
 				t.Errorf("the server complained: %s", server.Stderr())
 			}

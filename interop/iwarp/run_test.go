@@ -22,7 +22,7 @@ func awaitHostListener(t *testing.T) {
 }
 
 func TestRunShowsAnRNIC(t *testing.T) {
-	expectText(t, lab.Host.Run(t, run(t, "ibv_devinfo", "-v")...), "rxe0", "iWARP", "ATOMIC_NONE")
+	lab.ExpectText(t, lab.Host.Run(t, run(t, "ibv_devinfo", "-v")...), "rxe0", "iWARP", "ATOMIC_NONE")
 }
 
 func TestPerftestUnderRun(t *testing.T) {
@@ -45,7 +45,7 @@ func TestPerftestUnderRun(t *testing.T) {
 		}
 		t.Run(program+" to siw", func(t *testing.T) {
 			server := lab.Guest.Start(t, argv...)
-			awaitGuestListener(t)
+			lab.AwaitGuestListener(t)
 			finish(t, lab.Host.Start(t, run(t, append(argv, lab.GuestIPv4.String())...)...), server)
 		})
 		t.Run(program+" from siw", func(t *testing.T) {
@@ -60,18 +60,18 @@ func TestPerftestUnderRun(t *testing.T) {
 func TestRpingUnderRun(t *testing.T) {
 	argv := []string{"rping", "-S", "60000", "-V", "-v", "-C", "3"}
 	server := lab.Guest.Start(t, append(argv, "-s", "-a", lab.GuestIPv4.String())...)
-	awaitGuestListener(t)
-	expectText(t, lab.Host.Run(t, run(t, append(argv, "-c", "-a", lab.GuestIPv4.String())...)...), "ping data: rdma-ping-2: CDE")
+	lab.AwaitGuestListener(t)
+	lab.ExpectText(t, lab.Host.Run(t, run(t, append(argv, "-c", "-a", lab.GuestIPv4.String())...)...), "ping data: rdma-ping-2: CDE")
 	server.Succeed(t)
 
 	server = lab.Host.Start(t, run(t, append(argv, "-s", "-a", lab.HostIPv4.String())...)...)
 	awaitHostListener(t)
-	expectText(t, lab.Guest.Run(t, append(argv, "-c", "-a", lab.HostIPv4.String())...), "ping data: rdma-ping-2: CDE")
+	lab.ExpectText(t, lab.Guest.Run(t, append(argv, "-c", "-a", lab.HostIPv4.String())...), "ping data: rdma-ping-2: CDE")
 	server.Succeed(t)
 }
 
 func TestRunKeepsToWhatIWARPHas(t *testing.T) {
-	expectText(t, lab.Host.Run(t, run(t, lab.BuildC(t, "testdata/rnic", "-libverbs", "-lrdmacm"), lab.HostIPv4.String())...), "all as expected")
+	lab.ExpectText(t, lab.Host.Run(t, run(t, lab.BuildC(t, "testdata/rnic", "-libverbs", "-lrdmacm"), lab.HostIPv4.String())...), "all as expected")
 }
 
 func TestRunDoesNotShareADaemonOfTheOtherTransport(t *testing.T) {
@@ -79,5 +79,5 @@ func TestRunDoesNotShareADaemonOfTheOtherTransport(t *testing.T) {
 	if status := inner.Wait(t); status != 125 {
 		t.Errorf("exit status %d", status)
 	}
-	expectText(t, inner.Stderr(), "runs with --transport=iwarp", "cannot change to --transport=roce")
+	lab.ExpectText(t, inner.Stderr(), "runs with --transport=iwarp", "cannot change to --transport=roce")
 }
