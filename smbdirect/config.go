@@ -51,6 +51,7 @@ type Config struct {
 	Transfers int
 	// KeepAlive is how long the peer may be silent before it is probed. It is given up after
 	// 2.25 times as long. The default is a minute.
+	// Its answer queues behind its direct transfers, which must therefore take less than that.
 	KeepAlive time.Duration
 	// NegotiateTimeout bounds the negotiation that follows a connection. The default is 30 s.
 	NegotiateTimeout time.Duration

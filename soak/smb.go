@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,11 +13,14 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// Few credits make senders wait for them. The answer to a keepalive queues behind a transfer, so the
-// interval must allow for the longest on a busy machine.
+// Few credits make senders wait for them.
 var smbConfig = smbdirect.Config{
 	Credits: 16, MaxTransferSize: 2 << 20, Transfers: 2, KeepAlive: 4 * time.Second, NegotiateTimeout: setupTimeout,
 }
+
+// smbTransfer bounds a copy. The answer to a keepalive queues behind it, and on a busy machine RoCE
+// with losses may not move the largest in time.
+var smbTransfer = map[verbs.Transport]int{verbs.RoCE: 128 << 10, verbs.IWARP: smbConfig.MaxTransferSize}
 
 // The first byte of a request.
 const (
@@ -53,7 +57,7 @@ func callSMB(ctx context.Context, s *session, conn *smbdirect.Conn, request []by
 }
 
 func copySMB(ctx context.Context, s *session, conn *smbdirect.Conn) error {
-	data := payload(smbConfig.MaxTransferSize)
+	data := payload(smbTransfer[s.device.Info().Transport])
 	back := make([]byte, len(data))
 	from, err := conn.Expose(ctx, data, verbs.RemoteRead)
 	if err != nil {
@@ -66,7 +70,7 @@ func copySMB(ctx context.Context, s *session, conn *smbdirect.Conn) error {
 	}
 	err = callSMB(ctx, s, conn, smbdirect.AppendDescriptors([]byte{smbCopy}, slices.Concat(from.Descriptors(), to.Descriptors())))
 	if to.Close(); err != nil {
-		return err
+		return fmt.Errorf("copying %d bytes: %w", len(data), err)
 	}
 	return s.compare("a direct transfer", back, data)
 }
