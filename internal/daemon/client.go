@@ -47,11 +47,13 @@ func (d *Daemon) admit(conn control.Conn) {
 	}
 	c := &client{conn: conn, pid: int(peer.Pid), gone: make(chan struct{})}
 	d.clients[c] = struct{}{}
-	d.goroutines.Go(func() { d.serve(c) })
+	d.goroutines.Go(func() {
+		d.serve(c)
+		d.forget(c) // Deferred, it would wait for the lock that a panic holds, and every client with it.
+	})
 }
 
 func (d *Daemon) serve(c *client) {
-	defer d.forget(c)
 	for {
 		var request control.Request
 		body, file, err := c.conn.Receive(&request)
