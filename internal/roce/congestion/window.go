@@ -65,8 +65,9 @@ func (w *Window) Size() int { return w.size }
 // Room returns how much more may be sent now; it can be negative.
 func (w *Window) Room() int { return w.size - w.inFlight }
 
-// Open reports whether the next queue pair may take its turn. It waits for room worth a send.
-func (w *Window) Open() bool { return w.silent || w.Room() >= min(w.size/4, 15*fullPacket) }
+// Open reports whether the next queue pair may take its turn. It waits for a quarter of the
+// window: slivers would cut a READ into many requests, and each breaks the peer's runs of packets.
+func (w *Window) Open() bool { return w.silent || w.Room() >= w.size/4 }
 
 // Charge adds to what is in flight, and a negative cost takes from it.
 func (w *Window) Charge(cost int) { w.inFlight += cost }
