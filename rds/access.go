@@ -28,7 +28,7 @@ func (n *Node) SetAllowed(prefixes []netip.Prefix) error {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.config.Allow = prefixes
+	n.config.Allowed = prefixes
 	for route, c := range n.conns {
 		if !n.allows(route.Peer) {
 			c.destroy(ErrDenied)
@@ -39,7 +39,7 @@ func (n *Node) SetAllowed(prefixes []netip.Prefix) error {
 
 func (n *Node) allows(peer netip.Addr) bool {
 	peer = peer.WithZone("")
-	return n.config.Allow == nil || slices.ContainsFunc(n.config.Allow, func(p netip.Prefix) bool { return p.Contains(peer) })
+	return n.config.Allowed == nil || slices.ContainsFunc(n.config.Allowed, func(p netip.Prefix) bool { return p.Contains(peer) })
 }
 
 // connection returns the connection of route, which it creates if it may.

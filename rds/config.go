@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/rds/internal/wire"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -18,10 +19,12 @@ const MaxDatagram = wire.MaxMessage
 // The kinds of error that calls return, for [errors.Is], besides [net.ErrClosed],
 // [os.ErrDeadlineExceeded], [io.ErrShortBuffer], [errors.ErrUnsupported] and [verbs.ErrInvalid].
 var (
-	// ErrTooLong means that a datagram or transfer is longer than [MaxDatagram].
-	ErrTooLong = errors.New("longer than the 1 MiB that RDS carries")
-	// ErrAddrInUse means that another socket has the port.
-	ErrAddrInUse = errors.New("port is in use")
+	// ErrTooLarge means that a datagram or transfer is longer than [MaxDatagram].
+	ErrTooLarge = errors.New("longer than the 1 MiB that RDS carries")
+	// ErrAddrInUse means that another socket has the port. It is package cm's.
+	ErrAddrInUse = cm.ErrAddrInUse
+	// ErrAddrNotLocal means that the address to listen on is not the node's. It is package cm's.
+	ErrAddrNotLocal = cm.ErrAddrNotLocal
 	// ErrDenied means that the node's access list excludes the peer.
 	ErrDenied = errors.New("the access list does not allow the peer")
 	// ErrTooManyConnections means that the node has Config.MaxConnections already.
@@ -38,14 +41,15 @@ type Config struct {
 	// FragmentSize is the most that one SEND carries on RDMA: 4096, 8192 or the default of 16384. A
 	// connection uses the smaller of its two ends' sizes, and 4096 with upstream Linux.
 	FragmentSize int
-	// Allow is the access list: the peers that the node talks to. Nil allows all.
-	Allow []netip.Prefix
+	// Allowed is the access list: the peers that the node talks to. Nil allows all, and an empty list
+	// none. [Node.SetAllowed] changes it.
+	Allowed []netip.Prefix
 	// MaxConnections bounds the connections, whichever side asked for them. The default is 4,096.
 	MaxConnections int
 	// Linger is how long closing a socket or the node waits for acknowledgements. The default is two
 	// seconds, and a negative value does not wait.
 	Linger time.Duration
-	// Logger is told of connections that come up and go down. Nil discards that.
+	// Logger is told, at level Info, of connections that come up and go down. Nil discards that.
 	Logger *slog.Logger
 
 	// beforeOpen lets tests give a link's set-up a cost.
@@ -64,15 +68,10 @@ func (c Config) withDefaults() (Config, error) {
 		return c, invalid("%d workers: a node has 1 to %d", c.Workers, maxWorkers)
 	case c.MaxConnections < 0:
 		return c, invalid("MaxConnections is %d", c.MaxConnections)
+	case !wire.ValidFragment(c.FragmentSize):
+		return c, invalid("fragments of %d bytes: the sizes are 4096, 8192 and 16384", c.FragmentSize)
 	}
-	return c, checkFragmentSize(c.FragmentSize)
-}
-
-func checkFragmentSize(size int) error {
-	if !wire.ValidFragment(size) {
-		return invalid("fragments of %d bytes: the sizes are 4096, 8192 and 16384", size)
-	}
-	return nil
+	return c, nil
 }
 
 func invalid(format string, args ...any) error {

@@ -36,7 +36,7 @@ type conn struct {
 	destroyed error
 
 	// blocked are the sockets whose writers wait for a port of the peer to clear.
-	blocked map[*Socket]struct{}
+	blocked waiters
 	// overfull counts the sockets for whose sake the connection is paused.
 	overfull int
 	// recent is the socket that got the latest datagram.
@@ -58,13 +58,13 @@ func newConn(n *Node, route transport.Route) *conn {
 func (c *conn) state() State {
 	switch a := c.attempt; {
 	case a == nil:
-		return Down
+		return StateDown
 	case a.ctx.Err() != nil:
-		return Disconnecting
+		return StateDisconnecting
 	case a.up:
-		return Up
+		return StateUp
 	default:
-		return Connecting
+		return StateConnecting
 	}
 }
 
@@ -86,7 +86,7 @@ func (c *conn) send(d *delivery.Datagram) {
 
 func (c *conn) tick() {
 	c.Machine.Tick()
-	if c.state() == Up {
+	if c.state() == StateUp {
 		c.attempt.link.Tick()
 		c.Fragments.Trim(0)
 	} else {
@@ -113,7 +113,7 @@ func (c *conn) Deliver(h *wire.Header, body delivery.Body) {
 }
 
 // CongestionChanged implements [delivery.User].
-func (c *conn) CongestionChanged() { wakeWriters(c.blocked) }
+func (c *conn) CongestionChanged() { c.blocked.wake() }
 
 // PeerRestarted implements [delivery.User].
 func (c *conn) PeerRestarted() { c.log("RDS peer has restarted") }
@@ -137,7 +137,7 @@ func (c *conn) destroy(cause error) {
 		d.Owner.(*owner).lose(cause)
 		return true
 	}, cause)
-	wakeWriters(c.blocked)
+	c.blocked.wake()
 	if c.attempt == nil {
 		c.release()
 		return

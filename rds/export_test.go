@@ -8,3 +8,15 @@ func (c Config) WithSetup(work func()) Config {
 
 // Overflow is how far a socket fills past its read buffer.
 const Overflow = overflow
+
+// SetFragmentSize changes Config.FragmentSize. Each connection adopts it when it next connects.
+func (n *Node) SetFragmentSize(size int) (err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	config := n.config
+	config.FragmentSize = size
+	if _, err = config.withDefaults(); err == nil {
+		n.config.FragmentSize = size
+	}
+	return err
+}

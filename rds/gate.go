@@ -61,17 +61,23 @@ func await(ctx context.Context, cond *sync.Cond, done func() bool) error {
 	return nil
 }
 
-// block notes in a set that s has a writer to wake.
-func block(set *map[*Socket]struct{}, s *Socket) {
-	if *set == nil {
-		*set = map[*Socket]struct{}{}
+// waiters counts, for each socket, the writers that wait for a port to clear.
+type waiters map[*Socket]int
+
+// wait has a writer of s wait until anything wakes it.
+func (w *waiters) wait(s *Socket) {
+	if *w == nil {
+		*w = waiters{}
 	}
-	(*set)[s] = struct{}{}
+	(*w)[s]++
+	s.writable.Wait()
+	if (*w)[s]--; (*w)[s] == 0 {
+		delete(*w, s)
+	}
 }
 
-func wakeWriters(set map[*Socket]struct{}) {
-	for s := range set {
+func (w *waiters) wake() {
+	for s := range *w {
 		s.writable.Broadcast()
 	}
-	clear(set)
 }

@@ -13,10 +13,10 @@ type State string
 
 // The states; the package's documentation draws them.
 const (
-	Down          State = "down"
-	Connecting    State = "connecting"
-	Up            State = "up"
-	Disconnecting State = "disconnecting"
+	StateDown          State = "down"
+	StateConnecting    State = "connecting"
+	StateUp            State = "up"
+	StateDisconnecting State = "disconnecting"
 )
 
 // Info is a snapshot of a node, like the one that rds-info prints for Linux.
@@ -39,9 +39,10 @@ type ConnectionInfo struct {
 	Error      string `json:"error,omitempty"`
 	Reconnects int    `json:"reconnects"`
 	// NextSend and NextReceive are sequence numbers.
-	NextSend       uint64 `json:"next_tx,string"`
-	NextReceive    uint64 `json:"next_rx,string"`
-	Unacknowledged int    `json:"unacknowledged"`
+	NextSend    uint64 `json:"next_tx,string"`
+	NextReceive uint64 `json:"next_rx,string"`
+	// Unacknowledged counts the messages in the queue, sent or not.
+	Unacknowledged int `json:"unacknowledged"`
 	// PeerCongested says that a port of the peer wants no more datagrams.
 	PeerCongested bool `json:"peer_congested"`
 	// FragmentSize is the latest that was agreed, and FragmentBytes the memory of the connection's

@@ -89,7 +89,7 @@ func open(addrs []netip.Addr, pd verbs.PD, config Config, newTransport transport
 	n.close = sync.OnceValue(n.shutDown)
 	var err error
 	if n.config, err = config.withDefaults(); err == nil {
-		err = cmp.Or(n.setAddrs(addrs), n.SetAllowed(config.Allow))
+		err = cmp.Or(n.setAddrs(addrs), n.SetAllowed(config.Allowed))
 	}
 	if err == nil {
 		host := transport.Host{Lock: &n.mu, Counters: &n.counters, Pool: n.inbound, Incoming: n.incoming, Failed: n.fail}
@@ -157,24 +157,13 @@ func (n *Node) Addrs() []netip.Addr { return slices.Clone(n.addrs) }
 
 func (n *Node) usesRDMA() bool { return n.pd != nil }
 
-// SetFragmentSize changes Config.FragmentSize. Each connection adopts it when it next connects.
-func (n *Node) SetFragmentSize(size int) error {
-	if err := checkFragmentSize(size); err != nil {
-		return err
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.config.FragmentSize = size
-	return nil
-}
-
 // Reset breaks the connections to peer, or all if that is the zero Addr, as a failure of the network
 // would. They connect again at once. It returns how many were up.
 func (n *Node) Reset(peer netip.Addr) (broken int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for route, c := range n.conns {
-		if c.state() == Up && (!peer.IsValid() || route.Peer == n.peerOf(route.Local, peer)) {
+		if c.state() == StateUp && (!peer.IsValid() || route.Peer == n.peerOf(route.Local, peer)) {
 			c.attempt.cancel(errReset)
 			broken++
 		}
@@ -272,7 +261,7 @@ func (n *Node) sendLastAcks(linger context.Context) {
 	for range patience {
 		quiet := true
 		for _, c := range n.conns {
-			quiet = quiet && (c.state() != Up || c.attempt.link.Quiet())
+			quiet = quiet && (c.state() != StateUp || c.attempt.link.Quiet())
 		}
 		if quiet || linger.Err() != nil {
 			return

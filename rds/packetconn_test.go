@@ -5,8 +5,11 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"os"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/verbena-rdma/verbena/rds"
 	"github.com/verbena-rdma/verbena/simnet"
@@ -59,6 +62,38 @@ func TestZoneOfAGlobalAddressIsIgnored(t *testing.T) {
 		}
 		if c := a.connection(); c.Reconnects != 0 {
 			r.Errorf("%+v", c)
+		}
+	})
+}
+
+func TestCongestedPortKeepsNoClosedSocketAlive(t *testing.T) {
+	simulate(t, simnet.Config{}, func(r *rig) {
+		a, b := r.pair()
+		r.must(b.socket.SetReadBuffer(1))
+		r.send(a.socket, b.at, 1, 10)
+		r.eventually("the port is congested", func() bool { return a.connection().PeerCongested })
+		for _, from := range []*host{a, b} {
+			s := from.listen(0)
+			r.must(s.SetWriteDeadline(time.Now().Add(time.Second)))
+			if err := s.Send(rds.Message{To: b.at}); !errors.Is(err, os.ErrDeadlineExceeded) {
+				r.Fatal(err)
+			}
+			r.must(s.Close())
+			closed := weak.Make(s)
+			time.Sleep(patience) // The runtime keeps stopped timers for a while.
+			if runtime.GC(); closed.Value() != nil {
+				r.Errorf("%v still holds the socket", from.addr)
+			}
+		}
+	})
+}
+
+func TestCancelOfAPortWithoutAddressIsNotOfAll(t *testing.T) {
+	simulate(t, simnet.Config{}, func(r *rig) {
+		a := r.host(rds.Config{})
+		r.send(a.socket, netip.AddrPortFrom(r.address(), port), 1, 1)
+		if canceled := a.socket.Cancel(netip.AddrPortFrom(netip.Addr{}, port+1)); canceled != 0 {
+			r.Errorf("canceled %d", canceled)
 		}
 	})
 }

@@ -135,7 +135,7 @@ func (s *Socket) checkCongestion() {
 			c.kick()
 		}
 	}
-	wakeWriters(s.blocked)
+	s.blocked.wake()
 }
 
 func (s *Socket) overfull() bool { return s.held > s.readBuffer+overflow }

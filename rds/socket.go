@@ -48,7 +48,7 @@ type Socket struct {
 	// paused are the connections that went on sending far past readBuffer.
 	paused map[*conn]struct{}
 	// blocked are the node's own sockets whose writers wait for the port to clear.
-	blocked  map[*Socket]struct{}
+	blocked  waiters
 	readable gate
 
 	tos uint8
@@ -69,7 +69,7 @@ type Socket struct {
 var _ net.PacketConn = (*Socket)(nil)
 
 // Listen returns a socket on local. The zero Addr stands for the node's first address, and port 0
-// for a free port. Ports 1 and 2 are reserved.
+// for a free port. Ports 1 and 2 are reserved, and there is no wildcard address.
 func (n *Node) Listen(local netip.AddrPort) (*Socket, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -91,7 +91,7 @@ func (n *Node) choose(addr netip.Addr, port uint16) (netip.AddrPort, error) {
 	case n.err != nil:
 		return local, n.err
 	case n.congestion[addr] == nil:
-		return local, invalid("%v is not one of the node's addresses, %v", addr, n.addrs)
+		return local, fmt.Errorf("%w, which are %v", ErrAddrNotLocal, n.addrs)
 	case port == 0:
 	case port <= delivery.NudgePort:
 		return local, invalid("port %d is reserved", port)

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/rds"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -79,14 +80,14 @@ func TestRefusals(t *testing.T) {
 		_, none := rds.OpenTCP(nil, rds.Config{})
 		_, workers := rds.OpenTCP([]netip.Addr{r.address()}, rds.Config{Workers: -1})
 		for name, c := range map[string]struct{ got, want error }{
-			"too long":       {a.socket.Send(rds.Message{To: b.at, Data: make([]byte, rds.MaxDatagram+1)}), rds.ErrTooLong},
+			"too long":       {a.socket.Send(rds.Message{To: b.at, Data: make([]byte, rds.MaxDatagram+1)}), rds.ErrTooLarge},
 			"no address":     {a.socket.Send(rds.Message{}), verbs.ErrInvalid},
 			"other family":   {send("[::1]:4000"), verbs.ErrInvalid},
 			"unspecified":    {send("0.0.0.0:4000"), verbs.ErrInvalid},
 			"foreign type":   {foreign, verbs.ErrInvalid},
-			"port in use":    {listen(a.at), rds.ErrAddrInUse},
+			"port in use":    {listen(a.at), cm.ErrAddrInUse},
 			"reserved port":  {listen(netip.AddrPortFrom(a.addr, 1)), verbs.ErrInvalid},
-			"not local":      {listen(b.at), verbs.ErrInvalid},
+			"not local":      {listen(b.at), cm.ErrAddrNotLocal},
 			"fragment size":  {a.SetFragmentSize(5000), verbs.ErrInvalid},
 			"buffer size":    {a.socket.SetReadBuffer(0), verbs.ErrInvalid},
 			"prefix":         {a.SetAllowed([]netip.Prefix{{}}), verbs.ErrInvalid},

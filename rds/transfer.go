@@ -65,7 +65,7 @@ func (s *Socket) checkMemory(kind string, buf []byte) error {
 	case len(buf) == 0:
 		return invalid("a %s needs at least one byte", kind)
 	case len(buf) > MaxDatagram:
-		return fmt.Errorf("a %s of %d bytes is %w", kind, len(buf), ErrTooLong)
+		return fmt.Errorf("a %s of %d bytes is %w", kind, len(buf), ErrTooLarge)
 	}
 	return nil
 }

@@ -68,7 +68,7 @@ func (s *Socket) destination(to netip.AddrPort) netip.AddrPort {
 func (s *Socket) check(m *Message) error {
 	switch {
 	case len(m.Data) > MaxDatagram:
-		return fmt.Errorf("a datagram of %d bytes is %w", len(m.Data), ErrTooLong)
+		return fmt.Errorf("a datagram of %d bytes is %w", len(m.Data), ErrTooLarge)
 	case !m.To.IsValid():
 		return invalid("the datagram has no destination")
 	case m.To.Addr().Is4() != s.local.Addr().Is4():
@@ -134,14 +134,14 @@ func (s *Socket) admit(m *Message) (c *conn, err error) {
 		switch {
 		case c.Machine.Congested(m.To.Port()):
 			n.counters[tally.SendCongested]++
-			block(&c.blocked, s)
+			c.blocked.wait(s)
 		case s.unsettled > 0 && s.unsettled+len(m.Data) > s.writeBuffer,
 			m.Transfer != nil && len(s.transfers)+s.notifications.Len() >= maxTransfers:
 			n.counters[tally.SendBufferFull]++
+			s.writable.Wait()
 		default:
 			return c, nil
 		}
-		s.writable.Wait()
 	}
 }
 
@@ -173,8 +173,7 @@ func (s *Socket) sendLocally(m *Message) error {
 			n.counters[tally.NoSocket]++
 		case target.congested:
 			n.counters[tally.SendCongested]++
-			block(&target.blocked, s)
-			s.writable.Wait()
+			target.blocked.wait(s)
 			continue
 		default:
 			target.deliver(from, wire.Options{Cookie: wire.Cookie(m.Cookie)}, delivery.Body{Borrowed: data})
@@ -199,8 +198,9 @@ func (o *owner) lose(cause error) {
 	}
 }
 
-// Flush waits until the peers' nodes have acknowledged all that the socket has written. It fails
-// with [ErrDiscarded] if, since the last Flush, a connection was destroyed with some of it.
+// Flush waits until nothing that the socket has written, before or during the call, waits for its
+// acknowledgement. It fails with [ErrDiscarded] if, since the last Flush, a connection was destroyed
+// with some of it. It does not report what [Socket.Cancel] or a failed [Transfer] has given up.
 func (s *Socket) Flush(ctx context.Context) error {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
@@ -224,7 +224,7 @@ func (s *Socket) Cancel(to netip.AddrPort) int {
 }
 
 func (s *Socket) cancel(to netip.AddrPort) (canceled int) {
-	all := !to.IsValid()
+	all := to == netip.AddrPort{}
 	match := func(d *delivery.Datagram) bool { return d.Owner == (*owner)(s) && (all || d.Dest == to.Port()) }
 	for route, c := range s.node.conns {
 		if route.Local == s.local.Addr() && (all || route.Peer == to.Addr()) {

@@ -21,7 +21,7 @@ func discard(s *rds.Socket) {
 // explainSilence says why nothing comes from an address and port.
 func explainSilence(node *rds.Node, from netip.AddrPort) error {
 	for _, c := range node.Info().Connections {
-		if c.Peer == from.Addr() && c.State != rds.Up {
+		if c.Peer == from.Addr() && c.State != rds.StateUp {
 			return fmt.Errorf("no RDS connection to %v: %s", c.Peer, cmp.Or(c.Error, "it does not answer"))
 		}
 	}

@@ -20,7 +20,7 @@ var (
 
 // sever breaks the connection. On TCP, the guest resets it in the last leg.
 func (p *pairing) sever(leg int) {
-	lab.Eventually(p, "the connection is up", func() bool { return p.node.Info().Connections[0].State == rds.Up })
+	lab.Eventually(p, "the connection is up", func() bool { return p.node.Info().Connections[0].State == rds.StateUp })
 	resets := p.count("conn_reset")
 	if p.transport == "tcp" && leg == legs-1 {
 		lab.Guest.Run(p, "ss", "-K", "-t", "dst", p.ours.String())

@@ -103,22 +103,22 @@ func (m *Machine) Greet(generation wire.Generation) {
 	if generation == 0 {
 		return
 	}
-	if m.meet(generation) {
+	if generation != m.peerGeneration {
 		m.peerCongestion = nil
 		m.User.CongestionChanged()
 	}
+	m.meet(generation)
 	m.mapDue = m.mapDue && m.everCongested
 }
 
-func (m *Machine) meet(generation wire.Generation) (restarted bool) {
+func (m *Machine) meet(generation wire.Generation) {
 	if generation == 0 {
-		return false
+		return
 	}
-	if restarted = m.peerGeneration != 0 && generation != m.peerGeneration; restarted {
+	if m.peerGeneration != 0 && generation != m.peerGeneration {
 		m.restarted()
 	}
 	m.peerGeneration = generation
-	return restarted
 }
 
 func (m *Machine) restarted() {
