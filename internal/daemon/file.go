@@ -28,6 +28,9 @@ type file struct {
 	events *notify.Pipe
 }
 
+// errNoFile answers a thread whose file another has just closed.
+var errNoFile = abi.Refuse(syscall.EBADF, "the file is closed")
+
 func (f *file) abandoned() bool { return f.events == nil || f.events.Abandoned() }
 
 // handleFile carries out a shim's request.
@@ -44,13 +47,13 @@ func (d *Daemon) handleFile(c *client, request *control.Request, body []byte) (a
 	case request.Op != control.OpCommand:
 		err = abi.Refuse(syscall.EPROTO, "there is no request %d", request.Op)
 	case f == nil:
-		err = abi.Refuse(syscall.EIO, "the device or event channel is closed, or was a daemon's that has ended")
+		err = errNoFile
 	case f.context != nil:
 		answer, err = d.executeVerbs(c, f, request, body)
 	default:
 		answer, err = d.executeCM(c, f, request, body)
 	}
-	if errors.Is(err, ucma.ErrPortSpace) || errors.Is(err, ucma.ErrNoEvent) {
+	if errors.Is(err, ucma.ErrPortSpace) || errors.Is(err, ucma.ErrNoEvent) || errors.Is(err, errNoFile) {
 		return answer, abi.Refuse(abi.Errno(err), "") // Routine, and nothing to explain.
 	}
 	if err != nil {

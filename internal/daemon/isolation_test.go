@@ -39,7 +39,7 @@ func TestHandlesAreNotShared(t *testing.T) {
 	}
 	device.token++
 	_, err = uverb[abi.None](device, abi.VerbsAllocPD, abi.Respond{})
-	expectRefusal(t, err, syscall.EIO, "closed")
+	expectRefusal(t, err, syscall.EBADF, "")
 	expectDelivery(a, b)
 }
 

@@ -107,7 +107,8 @@ h.request("GET", "/metrics"); print(h.getresponse().read().decode())`)
 	daemon.Succeed(t)
 }
 
-func TestAKilledProgramsPeerIsDisconnected(t *testing.T) {
+// The server ends by its DISCONNECTED or, if it was reading the client's memory, by that failure.
+func TestAProgramThatIsKilledInMidTransferLeavesNothing(t *testing.T) {
 	h := newHost(t)
 	h.serve("")
 	server := h.start("run -- rping -s -a 127.0.0.1")
@@ -115,7 +116,6 @@ func TestAKilledProgramsPeerIsDisconnected(t *testing.T) {
 	client := h.start("run -- stdbuf -oL rping -c -v -a 127.0.0.1")
 	client.Await(t, "rdma-ping-3:")
 	client.Signal(t, syscall.SIGKILL)
-	server.Await(t, "DISCONNECT EVENT")
 	server.Wait(t)
 	if left := h.statuses()[0].Processes; len(left) > 0 {
 		t.Errorf("left are %+v", left)

@@ -29,12 +29,25 @@ func TestProgramsThatRXEFails(t *testing.T) {
 	}{
 		{13337, "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t tag_bw -s 262144 -n 20 -w 2", "Final:"},
 		{13338, "ucx_perftest -p 13338 -t ucp_put_bw -s 65536 -n 200 -w 2", "Final:"},
+		{47592, "fi_pingpong -p verbs;ofi_rxm -e rdm -c -I 5 -S 65536", "=5"},
 		{18515, "ib_send_lat -e -F -n 200", "t_typical"},
 	} {
 		server := h.start("run -- " + c.command)
 		h.awaitTCPListener(c.port)
 		expectText(t, h.start("run -- "+c.command+" 127.0.0.1").Succeed(t), c.result)
 		server.Succeed(t)
+	}
+}
+
+func TestMulticast(t *testing.T) {
+	h := newHost(t)
+	receivers := []*lab.Process{h.start("run -- stdbuf -oL mckey -m 239.1.1.1"), h.start("run -- stdbuf -oL mckey -m 239.1.1.1")}
+	for _, receiver := range receivers {
+		receiver.Await(t, "joined dgid")
+	}
+	h.start("run -- mckey -s -m 239.1.1.1").Succeed(t)
+	for _, receiver := range receivers {
+		expectText(t, receiver.Succeed(t), "data transfers complete")
 	}
 }
 

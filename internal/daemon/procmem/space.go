@@ -74,7 +74,8 @@ func (s *Space) Read(addr verbs.Address, dst []byte) (err error) {
 	return explain(err, addr, len(dst))
 }
 
-// Write implements memory.Space.
+// Write implements memory.Space. Once the process has ended it succeeds and stores nothing, as a card
+// does into pinned pages: the peer is about to hear of a disconnection, and not of a fault.
 func (s *Space) Write(addr verbs.Address, pieces [][]byte) (err error) {
 	var last []byte
 	length := 0
@@ -97,6 +98,9 @@ func (s *Space) Write(addr verbs.Address, pieces [][]byte) (err error) {
 		if err = s.throughFile((*os.File).WriteAt, addr, s.joined[:length-1]); err == nil {
 			err = s.throughFile((*os.File).WriteAt, addr+verbs.Address(length-1), last)
 		}
+	}
+	if errors.Is(err, errGone) {
+		return nil
 	}
 	return explain(err, addr, length)
 }

@@ -46,5 +46,8 @@ func TestBothWays(t *testing.T) {
 		if space.Close(); !errors.Is(space.Read(addr, memory[:1]), errGone) {
 			t.Errorf("direct %v: a closed space can be read", direct)
 		}
+		if err := space.Write(addr, [][]byte{{1}}); err != nil || memory[0] != 0 {
+			t.Errorf("direct %v: writing to a closed space gave %v, and left %d", direct, err, memory[0])
+		}
 	}
 }

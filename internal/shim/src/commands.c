@@ -54,12 +54,12 @@ void file_closed(struct file *file)
 		munmap(shared, sizeof *shared);
 }
 
-static int forward(struct call *call, struct file *file, const void *command, size_t size)
+static int forward(struct call *call, uint64_t token, const void *command, size_t size)
 {
 	int error;
 
 	call->request.op = OP_COMMAND;
-	call->request.file = file->token;
+	call->request.file = token;
 	call->body = command;
 	call->size = size;
 	if (size > MAX_MESSAGE - sizeof call->request)
@@ -130,7 +130,7 @@ int verbs_command(struct file *device, const void *command, size_t size)
 
 	struct call call = { .request.argument = channel };
 
-	if (!(error = forward(&call, device, command, size)) && header.command == IB_USER_VERBS_CMD_GET_CONTEXT) {
+	if (!(error = forward(&call, device->token, command, size)) && header.command == IB_USER_VERBS_CMD_GET_CONTEXT) {
 		if (!(device->partner = file_add(call.fd, DEVICE_EVENTS, device->token, NULL)))
 			return ENOMEM;
 		device->partner->partner = device;
@@ -140,17 +140,28 @@ int verbs_command(struct file *device, const void *command, size_t size)
 
 // get_event reads the byte that stands for an event, and so blocks, restarts after signals and is
 // cancelled just as the kernel's command is.
-static int get_event(struct file *channel, int fd, const void *command, size_t size)
+//
+// Another thread may destroy the event's ID meanwhile, and close the channel too. In the kernel the
+// call would then wait on, which rping relies on when it exits.
+static int get_event(uint64_t token, int fd, const void *command, size_t size)
 {
-	for (;;) {
-		struct call call = { 0 };
-		char token;
-		ssize_t got = read(fd, &token, 1);
-		int error = got < 0 ? errno : got == 0 ? ENODEV : forward(&call, channel, command, size);
+	bool blocks = !(fcntl(fd, F_GETFL) & O_NONBLOCK);
+	struct file *channel;
 
-		if (got <= 0 || error != EAGAIN)
+	do {
+		struct call call = { 0 };
+		ssize_t got = read(fd, &(char){ 0 }, 1);
+		int error;
+
+		if (got <= 0)
+			return got ? errno : ENODEV;
+		if ((error = forward(&call, token, command, size)) != EAGAIN && error != EBADF)
 			return error;
-	}
+	} while ((channel = file_of(fd)) && channel->token == token);
+	if (!blocks)
+		return EAGAIN;
+	pause();
+	return EINTR;
 }
 
 int cm_command(struct file *channel, int fd, const void *command, size_t size)
@@ -167,7 +178,7 @@ int cm_command(struct file *channel, int fd, const void *command, size_t size)
 	if (!BODY(header, 0))
 		return EINVAL;
 	if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT)
-		return get_event(channel, fd, command, size);
+		return get_event(channel->token, fd, command, size);
 	if (header.cmd == RDMA_USER_CM_CMD_MIGRATE_ID && BODY(migration, sizeof header) && (origin = file_of(migration.fd)))
 		call.request.argument = origin->token;
 	if (header.cmd == RDMA_USER_CM_CMD_SET_OPTION && BODY(option, 0)) {
@@ -178,7 +189,7 @@ int cm_command(struct file *channel, int fd, const void *command, size_t size)
 		option.body.optval = 0;
 		if (option.body.optlen <= sizeof option.body.optval)
 			memcpy(&option.body.optval, value, option.body.optlen);
-		return forward(&call, channel, &option, sizeof option);
+		return forward(&call, channel->token, &option, sizeof option);
 	}
-	return forward(&call, channel, command, size);
+	return forward(&call, channel->token, command, size);
 }

@@ -18,6 +18,8 @@ static const struct {
 	{ "shared_receives", check_shared_receives },
 	{ "doorbell_overflow", check_doorbell_overflow },
 	{ "waiting_for_events", check_waiting_for_events },
+	{ "closing_under_a_waiter", check_closing_under_a_waiter },
+	{ "peer_death", check_peer_death },
 	{ "daemon_death", check_daemon_death },
 	{ "daemon_death_in_child", check_daemon_death_in_child },
 };

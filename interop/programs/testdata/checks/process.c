@@ -169,6 +169,56 @@ void check_waiting_for_events(void)
 	CHECK(!rdma_destroy_id(id) && poll(&readable, 1, 0) == 0);
 }
 
+static void *fetch_events(void *channel)
+{
+	struct rdma_event_channel own = *(struct rdma_event_channel *)channel;
+	struct rdma_cm_event *event;
+
+	// A call that starts after the close fails, as on Linux. No other does.
+	while (!rdma_get_cm_event(&own, &event))
+		rdma_ack_cm_event(event);
+	CHECK(errno == EBADF);
+	return NULL;
+}
+
+// The thread is woken for an event whose ID and channel are going away.
+void check_closing_under_a_waiter(void)
+{
+	for (int i = 0; i < 200; i++) {
+		struct rdma_event_channel *channel = rdma_create_event_channel();
+		struct rdma_cm_id *id;
+		pthread_t thread;
+
+		CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+		CHECK(!pthread_create(&thread, NULL, fetch_events, channel));
+		resolve(id);
+		CHECK(!rdma_destroy_id(id) && !close(channel->fd));
+		usleep(200);
+		pthread_cancel(thread);
+		CHECK(!pthread_join(thread, NULL));
+	}
+}
+
+// The peer of a process that gets SIGKILL is disconnected.
+void check_peer_death(void)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	struct rdma_addrinfo *passive, *active;
+	struct rdma_cm_id *listener, *id;
+	struct rdma_cm_event *event;
+	pid_t peer;
+
+	CHECK(!rdma_getaddrinfo("127.0.0.1", "7471", &(struct rdma_addrinfo){ .ai_flags = RAI_PASSIVE, .ai_port_space = RDMA_PS_TCP }, &passive));
+	CHECK(!rdma_getaddrinfo("127.0.0.1", "7471", &(struct rdma_addrinfo){ .ai_port_space = RDMA_PS_TCP }, &active));
+	CHECK(!rdma_create_ep(&listener, passive, NULL, &attr) && !rdma_listen(listener, 1));
+	if (!(peer = fork())) {
+		CHECK(!rdma_create_ep(&id, active, NULL, &attr) && !rdma_connect(id, NULL));
+		pause();
+	}
+	CHECK(peer > 0 && !rdma_get_request(listener, &id) && !rdma_accept(id, NULL) && !kill(peer, SIGKILL));
+	CHECK(!rdma_get_cm_event(id->channel, &event) && event->event == RDMA_CM_EVENT_DISCONNECTED);
+}
+
 // Nothing that waits goes on waiting.
 void check_daemon_death(void)
 {
