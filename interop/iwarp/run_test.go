@@ -32,6 +32,11 @@ func TestPerftestUnderRun(t *testing.T) {
 	lab.Root.Run(t, "nft", "table inet early { chain input { type filter hook input priority 0; "+refusal+"; }; "+
 		"chain output { type filter hook output priority 0; "+refusal+"; }; }")
 	t.Cleanup(func() { lab.Root.Run(t, "nft", "delete table inet early") })
+	// siw fails a SEND that has arrived if the connection ends before it has completed it, and this side
+	// is so much faster that it can read the last one, answer and leave by then. So each FIN goes twice.
+	lab.Root.Run(t, "nft", "table inet early { set closing { typeof tcp sport . tcp dport; flags dynamic; }; "+
+		"chain linger { type filter hook output priority 1; oifname tap0 tcp flags & fin != 0 "+
+		"tcp sport . tcp dport != @closing add @closing { tcp sport . tcp dport } drop; }; }")
 
 	result := regexp.MustCompile(`(?m)^ 65536 +100 +[\d.]+ +[\d.]+`)
 	for _, program := range []string{"ib_send_bw", "ib_write_bw", "ib_read_bw"} {
