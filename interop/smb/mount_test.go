@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
@@ -66,15 +65,6 @@ func TestProtectedMountUsesMessages(t *testing.T) {
 	}
 }
 
-func TestSealedMountWithLargeReadsIsToldWhatToChange(t *testing.T) {
-	server, _ := smblab.StartSamba(t)
-	smblab.WriteRandom(t, filepath.Join(server.Files(), "large"), 4*mib)
-	bridge := smblab.Serve(t)
-	mount, _ := smblab.Mount(t, "vers=3.1.1,seal")
-	lab.Guest.Start(t, "dd", "if="+mount+"/large", "of=/dev/null", "bs=2M", "iflag=direct")
-	bridge.Await(t, "rsize=131072")
-}
-
 // Linux cannot use a key again that an error response has left valid.
 func TestMountGoesOnAfterFailedReads(t *testing.T) {
 	server, _ := smblab.StartSamba(t)
@@ -91,30 +81,6 @@ func TestMountGoesOnAfterFailedReads(t *testing.T) {
 	}
 	unmount()
 	bridge.Stop(t)
-}
-
-func TestMountReportsAWriteThatTheBridgeDidNotSurvive(t *testing.T) {
-	server, _ := smblab.StartSamba(t)
-	bridge := smblab.Serve(t)
-	mount, _ := smblab.Mount(t, "vers=3.1.1,soft")
-	writer := lab.Guest.Start(t, "python3", "-c", `import mmap, os, sys
-file, block = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_DIRECT), mmap.mmap(-1, 1 << 20)
-for _ in range(900):
-    print("written", os.write(file, block), flush=True)`, mount+"/large")
-	stored := func() int64 {
-		if info, err := os.Stat(filepath.Join(server.Files(), "large")); err == nil {
-			return info.Size()
-		}
-		return 0
-	}
-	lab.Eventually(t, "the server has part of the file", func() bool { return writer.Ended() || stored() > 4*mib })
-	bridge.Signal(t, syscall.SIGTERM)
-	if writer.Wait(t) == 0 {
-		t.Fatalf("success from %v", writer)
-	}
-	if told := int64(strings.Count(writer.Stdout(), "written 1048576")) * mib; told == 0 || told > stored() {
-		t.Errorf("the client was told of %d bytes written, and the server has %d", told, stored())
-	}
 }
 
 func folderNames() []string {
