@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
 	"github.com/verbena-rdma/verbena/internal/lab/smblab"
@@ -34,7 +35,12 @@ for _ in range(900):
 	}
 	lab.Eventually(t, "the server has part of the file", func() bool { return writer.Ended() || stored() > 4*mib })
 	bridge.Signal(t, syscall.SIGTERM)
-	if writer.Wait(t) == 0 {
+	bridge.Wait(t)
+	// A soft mount gives up after 10 s. But if it had a SEND on its way, cifs.ko may never finish taking
+	// the connection down, and then tells the writer nothing at all.
+	wedged := time.Now().Add(30 * time.Second)
+	lab.Eventually(t, "the write fails", func() bool { return writer.Ended() || time.Now().After(wedged) })
+	if writer.Ended() && writer.Wait(t) == 0 {
 		t.Fatalf("success from %v", writer)
 	}
 	if told := int64(strings.Count(writer.Stdout(), "written 1048576")) * mib; told == 0 || told > stored() {
