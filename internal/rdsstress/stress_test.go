@@ -69,10 +69,10 @@ func TestRunWithRDMA(t *testing.T) {
 
 func TestFailoverTimesTheRecovery(t *testing.T) {
 	stage(t, func(s *scene) {
-		// A disconnect, three messages to connect and a round trip or two.
+		// At best two round trips: one to connect, while the disconnect travels too, and one for the request.
 		r, err := s.run(Plan{Work: Work{Request: 8, Ack: 8}, Tasks: 20, Depth: 2, Duration: time.Millisecond, Failover: true})
 		resets := s.server.Info().Counters["conn_reset"]
-		if err != nil || r.Broken != 20 || resets < 20 || r.Recovery < 5*time.Millisecond || r.Recovery > 20*time.Millisecond {
+		if err != nil || r.Broken != 20 || resets < 20 || r.Recovery < 4*time.Millisecond || r.Recovery > 20*time.Millisecond {
 			s.Errorf("%d resets; %+v, %v", resets, r, err)
 		}
 	})
