@@ -28,6 +28,7 @@ func TestFullTableKeepsAConnectionThatHasJustBroken(t *testing.T) {
 		time.Sleep(time.Second / 2)
 		refused("while it accepts")
 		r.expect(a.socket, 1, 10)
+		r.must(b.socket.Flush(r.Context())) // Or b might miss what it needs to send again.
 
 		r.network.Drop(simnet.Match{Source: a.addr})
 		r.send(b.socket, a.at, 2, 10)
