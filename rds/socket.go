@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/fifo"
 	"github.com/verbena-rdma/verbena/rds/internal/buffer"
 	"github.com/verbena-rdma/verbena/rds/internal/delivery"
-	"github.com/verbena-rdma/verbena/rds/internal/fifo"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/clock"
+	"github.com/verbena-rdma/verbena/internal/fifo"
 	"github.com/verbena-rdma/verbena/internal/roce/ibcm"
 	"github.com/verbena-rdma/verbena/internal/roce/link"
 	"github.com/verbena-rdma/verbena/internal/roce/rc"
@@ -38,8 +39,8 @@ type engine struct {
 
 	// unpaced holds the services with something to send that needs no room in a window, and open
 	// the peers that have both room and requesters waiting for it.
-	unpaced queue[*service]
-	open    queue[*peer]
+	unpaced fifo.Queue[*service]
+	open    fifo.Queue[*peer]
 	timers  timers
 	// inFlight counts the services that await a response.
 	inFlight int
@@ -75,15 +76,15 @@ func (e *engine) Transmit(now clock.Instant) bool {
 	if !e.Backlog() {
 		return false
 	}
-	for limit := e.out.volume + roundBytes; e.unpaced.len() > 0 && e.out.volume < limit; {
-		s := e.unpaced.pop()
+	for limit := e.out.volume + roundBytes; e.unpaced.Len() > 0 && e.out.volume < limit; {
+		s := e.unpaced.Pop()
 		if s.unpaced = false; !s.stopped {
 			s.machine.Transmit(e.out.aim(s))
 			e.review(s)
 		}
 	}
-	for limit := e.out.volume + roundBytes; e.open.len() > 0 && e.out.volume < limit; {
-		p := e.open.pop()
+	for limit := e.out.volume + roundBytes; e.open.Len() > 0 && e.out.volume < limit; {
+		p := e.open.Pop()
 		if p.listed = false; p.window.Open() {
 			e.takeTurn(now, p)
 		}
@@ -94,7 +95,7 @@ func (e *engine) Transmit(now clock.Instant) bool {
 
 // takeTurn lets the requester that has waited longest for p's window send a burst.
 func (e *engine) takeTurn(now clock.Instant, p *peer) {
-	s := p.waiting.pop()
+	s := p.waiting.Pop()
 	if s.waiting = false; !s.stopped {
 		s.rc.TransmitRequests(now, e.out.aim(s))
 		e.review(s)
@@ -114,14 +115,14 @@ func (e *engine) review(s *service) {
 	}
 	if !s.unpaced && s.machine.Pending() {
 		s.unpaced = true
-		e.unpaced.push(s)
+		*e.unpaced.Push() = s
 	}
 	if s.rc == nil {
 		return
 	}
 	if wantsWindow && !s.waiting {
 		s.waiting = true
-		s.peer.waiting.push(s)
+		*s.peer.waiting.Push() = s
 	}
 	e.reviewPeer(s.peer)
 	e.timers.advance(s, s.rc.Deadline())
@@ -129,9 +130,9 @@ func (e *engine) review(s *service) {
 }
 
 func (e *engine) reviewPeer(p *peer) {
-	if !p.listed && p.waiting.len() > 0 && p.window.Open() {
+	if !p.listed && p.waiting.Len() > 0 && p.window.Open() {
 		p.listed = true
-		e.open.push(p)
+		*e.open.Push() = p
 	}
 }
 
@@ -156,7 +157,7 @@ func (e *engine) fireTimers(now clock.Instant) (fired bool) {
 	return fired
 }
 
-func (e *engine) Backlog() bool           { return e.unpaced.len() > 0 || e.open.len() > 0 }
+func (e *engine) Backlog() bool           { return e.unpaced.Len() > 0 || e.open.Len() > 0 }
 func (e *engine) Deadline() clock.Instant { return e.timers.next() }
 func (e *engine) InFlight() bool          { return e.inFlight > 0 }
 func (e *engine) Wait(deadline time.Time) { e.link.Wait(deadline) }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/verbena-rdma/verbena/internal/fifo"
 	"github.com/verbena-rdma/verbena/internal/roce/congestion"
 	"github.com/verbena-rdma/verbena/internal/roce/icrc"
 	"github.com/verbena-rdma/verbena/internal/roce/link"
@@ -25,7 +26,7 @@ type peer struct {
 	window congestion.Window
 	// waiting holds the requesters that want room in the window, and listed is true while the peer
 	// is on the engine's list of open ones.
-	waiting queue[*service]
+	waiting fifo.Queue[*service]
 	listed  bool
 }
 

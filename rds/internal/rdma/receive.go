@@ -3,9 +3,9 @@ package rdma
 import (
 	"errors"
 
+	"github.com/verbena-rdma/verbena/internal/fifo"
 	"github.com/verbena-rdma/verbena/rds/internal/buffer"
 	"github.com/verbena-rdma/verbena/rds/internal/delivery"
-	"github.com/verbena-rdma/verbena/rds/internal/fifo"
 	"github.com/verbena-rdma/verbena/rds/internal/tally"
 	"github.com/verbena-rdma/verbena/rds/internal/transport"
 	"github.com/verbena-rdma/verbena/rds/internal/wire"

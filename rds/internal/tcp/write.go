@@ -5,9 +5,9 @@ import (
 	"net"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/fifo"
 	"github.com/verbena-rdma/verbena/rds/internal/buffer"
 	"github.com/verbena-rdma/verbena/rds/internal/delivery"
-	"github.com/verbena-rdma/verbena/rds/internal/fifo"
 	"github.com/verbena-rdma/verbena/rds/internal/tally"
 	"github.com/verbena-rdma/verbena/rds/internal/wire"
 )
