@@ -4,12 +4,14 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -237,20 +239,22 @@ func TestRefusedTransitionsSayWhy(t *testing.T) {
 	}
 }
 
-// pause is a transition that changes nothing, and takes its time.
-type pause func()
-
-func (p pause) Apply(from verbs.State, _ *verbs.QPAttributes) (verbs.State, error) {
-	p()
-	time.Sleep(time.Millisecond)
-	return from, nil
-}
-
 // Concurrent datagram lookups rely on this, as each readies the queue pair that they share.
 func TestNoCallComesBetweenTheTransitionsOfOneModify(t *testing.T) {
 	qp := simHost(t, simnet.New(simnet.Config{})).newQP(verbs.UD, 1)
-	rival := make(chan error)
-	slow := pause(sync.OnceFunc(func() { go func() { rival <- qp.Modify(verbs.ToError{}) }() }))
-	err := qp.Modify(verbs.ToInit{}, slow, slow, slow, slow, slow, slow, verbs.ToRTR{}, verbs.ToRTS{})
-	check(t, errors.Join(err, <-rival))
+	var stop atomic.Bool
+	rival := verbstest.Go(func() (calls int, err error) {
+		for ; err == nil && !stop.Load(); calls++ {
+			err = qp.Modify(verbs.ToError{})
+		}
+		return calls, err
+	})
+	long := slices.Concat([]verbs.Transition{verbs.ToReset{}}, slices.Repeat([]verbs.Transition{verbs.ToInit{}}, 50_000))
+	var err error
+	for range 5 {
+		err = errors.Join(err, qp.Modify(long...)) // ToInit cannot start from Error.
+	}
+	stop.Store(true)
+	must(rival())
+	check(t, err)
 }

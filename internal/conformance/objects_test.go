@@ -91,6 +91,8 @@ func TestSenselessObjectsAreRefused(t *testing.T) {
 		r.is(errOf(e.PD.AllocMW(3)), verbs.ErrInvalid)
 		r.is(errOf(e.PD.CreateQP(verbs.QPConfig{SendCQ: e.SendCQ})), verbs.ErrInvalid)
 		r.is(errOf(e.PD.CreateQP(other.QP.Config())), verbs.ErrInvalid)
+		r.is(e.QP.Modify(nil), verbs.ErrInvalid)
+		r.is(e.QP.Modify(&verbs.ToInit{}), verbs.ErrInvalid)
 	})
 }
 

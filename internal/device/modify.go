@@ -16,10 +16,8 @@ const (
 func (qp *QP) Modify(transitions ...verbs.Transition) error {
 	return qp.do(func() error {
 		for _, t := range transitions {
-			if t == nil {
-				return invalid("a transition is nil")
-			}
-			if err := qp.transition(t); err != nil {
+			apply := func(from verbs.State, a *verbs.QPAttributes) (verbs.State, error) { return Apply(t, from, a) }
+			if err := qp.transition(apply); err != nil {
 				return err
 			}
 		}
@@ -27,11 +25,18 @@ func (qp *QP) Modify(transitions ...verbs.Transition) error {
 	})
 }
 
-func (qp *QP) transition(t verbs.Transition) error {
+// Rule returns the state that follows from, and updates a copy of the attributes. It runs under the
+// adapter's lock, and must allow only the moves that the specification does.
+type Rule func(from verbs.State, attributes *verbs.QPAttributes) (verbs.State, error)
+
+// ModifyBy is Modify for a transition that package verbs has no type for.
+func (qp *QP) ModifyBy(rule Rule) error { return qp.do(func() error { return qp.transition(rule) }) }
+
+func (qp *QP) transition(rule Rule) error {
 	// Requests posted before this call are treated as such, though their doorbell is unanswered.
 	qp.kick()
 	from, next := qp.work.State(), qp.work.Attr
-	to, err := t.Apply(from, &next)
+	to, err := rule(from, &next)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 
 const mask24 = 1<<24 - 1
 
-// modification is a call of ibv_modify_qp as a [verbs.Transition].
+// modification is a call of ibv_modify_qp.
 type modification struct {
 	*abi.ModifyQP
 	context *Context
@@ -25,7 +25,7 @@ func (c call) modifyQP(in *abi.ModifyQP) (none abi.None, err error) {
 	if err != nil {
 		return none, err
 	}
-	if err := q.Modify(modification{in, c.Context, q}); err != nil {
+	if err := q.ModifyBy(modification{in, c.Context, q}.apply); err != nil {
 		return none, fmt.Errorf("QP %v: %w", q.Number(), err)
 	}
 	if in.AttrMask&abi.QPAV != 0 {
@@ -43,8 +43,8 @@ func (c call) modifyQP(in *abi.ModifyQP) (none abi.None, err error) {
 
 func (m modification) has(attribute abi.QPMask) bool { return m.AttrMask&attribute != 0 }
 
-// Apply implements [verbs.Transition].
-func (m modification) Apply(from verbs.State, a *verbs.QPAttributes) (verbs.State, error) {
+// apply is a [device.Rule].
+func (m modification) apply(from verbs.State, a *verbs.QPAttributes) (verbs.State, error) {
 	to := from
 	if m.has(abi.QPState) {
 		to = verbs.State(m.QPState)
