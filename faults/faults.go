@@ -9,8 +9,7 @@ import (
 	"time"
 )
 
-// MaxDelay is the limit of [Config.Delay] and of [Config.Jitter].
-const MaxDelay = time.Minute
+const maxDelay = time.Minute
 
 // Config is a mix of faults. The zero value has none. Each rate is the probability, from 0 to 1,
 // that a packet is hit.
@@ -23,7 +22,7 @@ type Config struct {
 	Reorder float64
 	// Corrupt flips one bit after the ICRC is final, so that the receiver discards the packet.
 	Corrupt float64
-	// Delay is added to every packet's time of travel.
+	// Delay is added to every packet's time of travel. Like Jitter, it is at most a minute.
 	Delay time.Duration
 	// Jitter is the most that is added beyond Delay, drawn for each packet, which reorders them too.
 	Jitter time.Duration
@@ -55,8 +54,8 @@ func (c Config) Validate() error {
 		}
 	}
 	for _, t := range c.times() {
-		if *t.value < 0 || *t.value > MaxDelay {
-			return fmt.Errorf("faults: %s is %v, but must be from 0 to %v", t.name, *t.value, MaxDelay)
+		if *t.value < 0 || *t.value > maxDelay {
+			return fmt.Errorf("faults: %s is %v, but must be from 0 to %v", t.name, *t.value, maxDelay)
 		}
 	}
 	return nil

@@ -53,7 +53,7 @@ func (s *star) sendRound() {
 	for tos := range typesOfService {
 		s.must(s.hub.socket.SetTOS(uint8(tos)))
 		for _, spoke := range s.spokes {
-			s.must(s.hub.socket.Send(rds.Message{To: spoke.at, Data: streamDatagram(tos, s.sent)}))
+			s.must(s.hub.socket.WriteMessage(rds.Message{To: spoke.at, Data: streamDatagram(tos, s.sent)}))
 		}
 	}
 	s.sent++
@@ -65,7 +65,7 @@ func (s *star) readAll() {
 	for _, spoke := range s.spokes {
 		var read [typesOfService]int
 		for range typesOfService * (s.sent - s.got) {
-			received, err := spoke.socket.Receive(buf)
+			received, err := spoke.socket.ReadMessage(buf)
 			s.must(err)
 			tos := int(binary.BigEndian.Uint16(buf))
 			if !bytes.Equal(buf[:received.Length], streamDatagram(tos, s.got+read[tos])) {

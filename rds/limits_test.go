@@ -20,7 +20,7 @@ func TestFullTableKeepsAConnectionThatHasJustBroken(t *testing.T) {
 		a, b := r.host(config), r.host(rds.Config{})
 		other := rds.Message{To: netip.AddrPortFrom(r.address(), port)}
 		refused := func(when string) {
-			if err := a.socket.Send(other); !errors.Is(err, rds.ErrTooManyConnections) {
+			if err := a.socket.WriteMessage(other); !errors.Is(err, rds.ErrTooManyConnections) {
 				r.Fatalf("%s: %v", when, err)
 			}
 		}

@@ -75,7 +75,7 @@ func TestCongestedPortKeepsNoClosedSocketAlive(t *testing.T) {
 		for _, from := range []*host{a, b} {
 			s := from.listen(0)
 			r.must(s.SetWriteDeadline(time.Now().Add(time.Second)))
-			if err := s.Send(rds.Message{To: b.at}); !errors.Is(err, os.ErrDeadlineExceeded) {
+			if err := s.WriteMessage(rds.Message{To: b.at}); !errors.Is(err, os.ErrDeadlineExceeded) {
 				r.Fatal(err)
 			}
 			r.must(s.Close())

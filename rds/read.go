@@ -41,9 +41,9 @@ func (s *Socket) ReadFrom(p []byte) (int, net.Addr, error) {
 	return min(received.Length, len(p)), Addr{received.From}, err
 }
 
-// Receive waits for a datagram and copies it to p. One that does not fit stays queued: Receive then
-// describes it and fails with [io.ErrShortBuffer].
-func (s *Socket) Receive(p []byte) (Received, error) { return s.receive(p, keep) }
+// ReadMessage waits for a datagram, until the read deadline, and copies it to p. One that does not
+// fit stays queued: ReadMessage then describes it and fails with [io.ErrShortBuffer].
+func (s *Socket) ReadMessage(p []byte) (Received, error) { return s.receive(p, keep) }
 
 // oversize is what a read does with a datagram that does not fit.
 type oversize bool

@@ -21,7 +21,7 @@ func streamThroughResets(r *rig, a, b *host, count int, disturb func(reader *hos
 		r.must(from.socket.SetWriteBuffer(300_000))
 		r.must(to.socket.SetReadBuffer(300_000))
 		streams.Go(func() {
-			for n := 0; n < count && from.socket.Send(rds.Message{To: to.at, Data: datagram(n, size(n))}) == nil; {
+			for n := 0; n < count && from.socket.WriteMessage(rds.Message{To: to.at, Data: datagram(n, size(n))}) == nil; {
 				n++
 			}
 		})

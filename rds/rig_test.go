@@ -160,7 +160,7 @@ func datagram(n, size int) []byte {
 
 func (r *rig) send(from *rds.Socket, to netip.AddrPort, n, size int) {
 	r.Helper()
-	r.must(from.Send(rds.Message{To: to, Data: datagram(n, size)}))
+	r.must(from.WriteMessage(rds.Message{To: to, Data: datagram(n, size)}))
 }
 
 func (r *rig) expect(s *rds.Socket, n, size int) rds.Received {
@@ -172,7 +172,7 @@ func (r *rig) expect(s *rds.Socket, n, size int) rds.Received {
 
 func check(s *rds.Socket, n, size int) (rds.Received, error) {
 	got := make([]byte, size)
-	received, err := s.Receive(got)
+	received, err := s.ReadMessage(got)
 	if got = got[:min(size, received.Length)]; err == nil && !bytes.Equal(got, datagram(n, size)) {
 		err = fmt.Errorf("expected datagram %d of %d bytes, got %d bytes: %.8x", n, size, len(got), got)
 	}
@@ -183,7 +183,7 @@ func check(s *rds.Socket, n, size int) (rds.Received, error) {
 func (r *rig) expectNothing(s *rds.Socket) {
 	r.Helper()
 	r.must(s.SetReadDeadline(time.Now().Add(20 * time.Millisecond)))
-	if received, _ := s.Receive(nil); received.From.IsValid() {
+	if received, _ := s.ReadMessage(nil); received.From.IsValid() {
 		r.Errorf("%v has a datagram too many: %+v", s.AddrPort(), received)
 	}
 	r.must(s.SetReadDeadline(time.Now().Add(patience)))

@@ -64,7 +64,7 @@ func TestShortBufferLosesNothing(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		a, b := r.pair()
 		r.send(a.socket, b.at, 7, 5000)
-		if received, err := b.socket.Receive(make([]byte, 4999)); !errors.Is(err, io.ErrShortBuffer) || received.Length != 5000 {
+		if received, err := b.socket.ReadMessage(make([]byte, 4999)); !errors.Is(err, io.ErrShortBuffer) || received.Length != 5000 {
 			r.Fatal(received, err)
 		}
 		r.expect(b.socket, 7, 5000)
@@ -75,13 +75,13 @@ func TestRefusals(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		a, b := r.pair()
 		listen := func(local netip.AddrPort) error { _, err := a.Listen(local); return err }
-		send := func(to string) error { return a.socket.Send(rds.Message{To: netip.MustParseAddrPort(to)}) }
+		send := func(to string) error { return a.socket.WriteMessage(rds.Message{To: netip.MustParseAddrPort(to)}) }
 		_, foreign := a.socket.WriteTo(nil, &net.TCPAddr{})
 		_, none := rds.OpenTCP(nil, rds.Config{})
 		_, workers := rds.OpenTCP([]netip.Addr{r.address()}, rds.Config{Workers: -1})
 		for name, c := range map[string]struct{ got, want error }{
-			"too long":       {a.socket.Send(rds.Message{To: b.at, Data: make([]byte, rds.MaxDatagram+1)}), rds.ErrTooLarge},
-			"no address":     {a.socket.Send(rds.Message{}), verbs.ErrInvalid},
+			"too long":       {a.socket.WriteMessage(rds.Message{To: b.at, Data: make([]byte, rds.MaxDatagram+1)}), rds.ErrTooLarge},
+			"no address":     {a.socket.WriteMessage(rds.Message{}), verbs.ErrInvalid},
 			"other family":   {send("[::1]:4000"), verbs.ErrInvalid},
 			"unspecified":    {send("0.0.0.0:4000"), verbs.ErrInvalid},
 			"foreign type":   {foreign, verbs.ErrInvalid},
@@ -109,7 +109,7 @@ func TestDeadlinesAndCloseEndWaits(t *testing.T) {
 		a := r.host(rds.Config{})
 		nobody := rds.Message{To: netip.AddrPortFrom(r.address(), port), Data: []byte{1}}
 		r.must(a.socket.SetWriteBuffer(1))
-		r.must(a.socket.Send(nobody))
+		r.must(a.socket.WriteMessage(nobody))
 		both := func(want error, after time.Duration, end func()) {
 			var calls sync.WaitGroup
 			start := time.Now()
@@ -118,8 +118,8 @@ func TestDeadlinesAndCloseEndWaits(t *testing.T) {
 					r.Errorf("got %v after %v, want %v after %v", err, time.Since(start), want, after)
 				}
 			}
-			calls.Go(func() { _, err := a.socket.Receive(nil); verify(err) })
-			calls.Go(func() { verify(a.socket.Send(nobody)) })
+			calls.Go(func() { _, err := a.socket.ReadMessage(nil); verify(err) })
+			calls.Go(func() { verify(a.socket.WriteMessage(nobody)) })
 			time.Sleep(time.Second)
 			end()
 			calls.Wait()
@@ -143,7 +143,7 @@ func TestStoppedReaderHoldsOnlyItsOwnSenders(t *testing.T) {
 				r.Fatal("the sender is never held back")
 			}
 			r.must(a.socket.SetWriteDeadline(time.Now().Add(200 * time.Millisecond)))
-			if err := a.socket.Send(rds.Message{To: b.at, Data: datagram(sent, size)}); errors.Is(err, os.ErrDeadlineExceeded) {
+			if err := a.socket.WriteMessage(rds.Message{To: b.at, Data: datagram(sent, size)}); errors.Is(err, os.ErrDeadlineExceeded) {
 				sent--
 			}
 		}
@@ -154,7 +154,7 @@ func TestStoppedReaderHoldsOnlyItsOwnSenders(t *testing.T) {
 		// The congestion outlasts the link.
 		a.Reset(b.addr)
 		blocked := make(chan error, 1)
-		go func() { blocked <- a.socket.Send(rds.Message{To: b.at, Data: datagram(sent, size)}) }()
+		go func() { blocked <- a.socket.WriteMessage(rds.Message{To: b.at, Data: datagram(sent, size)}) }()
 		r.eventually("it is connected again", func() bool { return a.connection().Reconnects > 0 })
 		if len(blocked) > 0 {
 			r.Fatal("a write to a congested port returned:", <-blocked)
@@ -247,7 +247,7 @@ func TestClosedDeviceEndsTheNode(t *testing.T) {
 		r.must(b.socket.Flush(r.Context()))
 		a.device.Close()
 		r.expect(a.socket, 1, 5000)
-		if _, err := a.socket.Receive(nil); !errors.Is(err, verbs.ErrClosed) {
+		if _, err := a.socket.ReadMessage(nil); !errors.Is(err, verbs.ErrClosed) {
 			r.Error(err)
 		}
 	})
@@ -279,7 +279,7 @@ func TestAccessList(t *testing.T) {
 		if peer := b.connection().Peer; peer != c.addr {
 			r.Errorf("the connection to %v is left", peer)
 		}
-		if err := b.socket.Send(rds.Message{To: a.at}); !errors.Is(err, rds.ErrDenied) {
+		if err := b.socket.WriteMessage(rds.Message{To: a.at}); !errors.Is(err, rds.ErrDenied) {
 			r.Error(err)
 		}
 		r.expect(b.socket, 3, 20_000) // What had arrived stays readable.
@@ -314,7 +314,7 @@ func TestConnectionLimit(t *testing.T) {
 		r.exchange(a, b)
 		r.must(b.Close())
 		time.Sleep(time.Minute)
-		if err := a.socket.Send(rds.Message{To: c.at}); !errors.Is(err, rds.ErrTooManyConnections) {
+		if err := a.socket.WriteMessage(rds.Message{To: c.at}); !errors.Is(err, rds.ErrTooManyConnections) {
 			r.Fatal(err)
 		}
 		time.Sleep(10 * time.Minute)

@@ -15,7 +15,7 @@ import (
 func offer(r *rig, owner, user *host, memory []byte, options rds.RegionOptions) rds.Cookie {
 	region, err := owner.socket.Register(memory, options)
 	r.must(err)
-	r.must(owner.socket.Send(rds.Message{To: user.at, Cookie: region.Cookie()}))
+	r.must(owner.socket.WriteMessage(rds.Message{To: user.at, Cookie: region.Cookie()}))
 	r.must(owner.socket.Flush(r.Context()))
 	return r.expect(user.socket, 0, 0).Cookie
 }
@@ -23,7 +23,7 @@ func offer(r *rig, owner, user *host, memory []byte, options rds.RegionOptions) 
 // transfer sends datagram n behind t, and returns the outcome.
 func transfer(r *rig, from *host, to netip.AddrPort, n int, t rds.Transfer) error {
 	t.Token = uint64(n)
-	r.must(from.socket.Send(rds.Message{To: to, Data: datagram(n, 10), Transfer: &t}))
+	r.must(from.socket.WriteMessage(rds.Message{To: to, Data: datagram(n, 10), Transfer: &t}))
 	notification, err := from.socket.NextNotification(r.Context())
 	if r.must(err); notification.Token != t.Token {
 		r.Fatalf("notification %d for transfer %d", notification.Token, t.Token)
@@ -95,7 +95,7 @@ func TestCanceledTransferIsNotified(t *testing.T) {
 	simulate(t, simnet.Config{}, func(r *rig) {
 		a := r.host(rds.Config{})
 		nobody := netip.AddrPortFrom(r.address(), port)
-		r.must(a.socket.Send(rds.Message{To: nobody, Transfer: &rds.Transfer{Op: verbs.OpWrite, Local: []byte{1}, Cookie: 1, Token: 5}}))
+		r.must(a.socket.WriteMessage(rds.Message{To: nobody, Transfer: &rds.Transfer{Op: verbs.OpWrite, Local: []byte{1}, Cookie: 1, Token: 5}}))
 		a.socket.Cancel(nobody)
 		if n, err := a.socket.NextNotification(r.Context()); err != nil || n.Token != 5 || !errors.Is(n.Err, rds.ErrDiscarded) {
 			r.Error(n, err)

@@ -19,7 +19,7 @@ import (
 // Message is a datagram to send, and what goes with it.
 type Message struct {
 	To netip.AddrPort
-	// Data is copied before Send returns.
+	// Data is copied before WriteMessage returns.
 	Data []byte
 	// Cookie, unless it is zero, offers the peer a [Region] of ours.
 	Cookie Cookie
@@ -27,7 +27,8 @@ type Message struct {
 	Transfer *Transfer
 }
 
-// WriteTo implements [net.PacketConn], as [Socket.Send] does. addr is an [Addr] or a [*net.UDPAddr].
+// WriteTo implements [net.PacketConn], as [Socket.WriteMessage] does. addr is an [Addr] or a
+// [*net.UDPAddr].
 func (s *Socket) WriteTo(p []byte, addr net.Addr) (int, error) {
 	m := Message{Data: p}
 	switch addr := addr.(type) {
@@ -38,16 +39,16 @@ func (s *Socket) WriteTo(p []byte, addr net.Addr) (int, error) {
 	default:
 		return 0, s.opError("write", invalid("the address is a %T, not an rds.Addr", addr))
 	}
-	if err := s.Send(m); err != nil {
+	if err := s.WriteMessage(m); err != nil {
 		return 0, err
 	}
 	return len(p), nil
 }
 
-// Send queues a datagram. It waits while the write buffer is full or the destination's port is
-// congested, but not for a connection: the node tries to deliver for as long as the socket is open.
-// If Send fails, nothing is sent.
-func (s *Socket) Send(m Message) error {
+// WriteMessage queues a datagram. It waits, until the write deadline, while the write buffer is full
+// or the destination's port is congested, but not for a connection: the node tries to deliver for as
+// long as the socket is open. If it fails, nothing is sent.
+func (s *Socket) WriteMessage(m Message) error {
 	m.To = s.destination(m.To)
 	err := s.check(&m)
 	if err == nil {

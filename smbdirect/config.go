@@ -12,10 +12,10 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// The defaults of [Config].
-const (
-	DefaultMaxTransferSize = 8 << 20
+// DefaultMaxTransferSize is the default of [Config.MaxTransferSize].
+const DefaultMaxTransferSize = 8 << 20
 
+const (
 	defaultCredits          = 255
 	defaultFragmentSize     = 8192
 	defaultKeepAlive        = time.Minute
@@ -59,9 +59,9 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Check reports what [Dial] and [Listen] would find wrong with c on device. If the queues do not
+// Validate reports what [Dial] and [Listen] would find wrong with c on device. If the queues do not
 // fit, it returns a [*verbs.LimitError] and names the setting to lower.
-func (c Config) Check(device verbs.Device) error {
+func (c Config) Validate(device verbs.Device) error {
 	_, err := c.settle(device.Info().Limits)
 	return err
 }

@@ -68,14 +68,14 @@ type rdsClient struct {
 
 func (c *rdsClient) send(limit int) error {
 	c.sent++
-	return c.socket.Send(rds.Message{To: c.at(rdsPort), Data: newLabel(c.id, c.sent, limit).datagram()})
+	return c.socket.WriteMessage(rds.Message{To: c.at(rdsPort), Data: newLabel(c.id, c.sent, limit).datagram()})
 }
 
 func (c *rdsClient) receive() error {
 	if err := c.socket.SetReadDeadline(time.Now().Add(time.Second)); err != nil {
 		return err
 	}
-	got, err := c.socket.Receive(c.inbox)
+	got, err := c.socket.ReadMessage(c.inbox)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		// If the peer died with a datagram that it had acknowledged, the echo of this shows the gap.
 		return c.send(labelSize + 1)
@@ -101,7 +101,7 @@ func (c *rdsClient) transfer(ctx context.Context) error {
 	for _, t := range []rds.Transfer{{Op: verbs.OpWrite, Local: data}, {Op: verbs.OpRead, Local: back}} {
 		t.Cookie, t.Offset = c.cookie, offset
 		for done := false; !done; { // A broken connection fails a transfer.
-			if err := c.socket.Send(rds.Message{To: c.at(unusedPort), Transfer: &t}); err != nil {
+			if err := c.socket.WriteMessage(rds.Message{To: c.at(unusedPort), Transfer: &t}); err != nil {
 				return err
 			}
 			n, err := c.socket.NextNotification(ctx)
@@ -132,11 +132,11 @@ func (h *host) serveRDS(ctx context.Context, s *stack) error {
 	}
 	inbox := make([]byte, rdsDatagram)
 	h.serve(ctx, "rds", func() error {
-		got, err := socket.Receive(inbox)
+		got, err := socket.ReadMessage(inbox)
 		if err != nil {
 			return err
 		}
-		return socket.Send(rds.Message{To: got.From, Data: inbox[:got.Length], Cookie: cookies[got.From.Addr()]})
+		return socket.WriteMessage(rds.Message{To: got.From, Data: inbox[:got.Length], Cookie: cookies[got.From.Addr()]})
 	})
 	return nil
 }

@@ -67,7 +67,7 @@ func (f *bridgeFlags) run(
 	}
 	log := f.device.loggerFrom(slog.LevelInfo)
 	direct := smbdirect.Config{MaxTransferSize: int(f.maxTransfer), Transfers: f.transfers, Logger: log}
-	if err = direct.Check(device.Device); err != nil {
+	if err = direct.Validate(device.Device); err != nil {
 		err = errors.New(strings.NewReplacer("Config.Transfers", "--transfers", "Config.MaxTransferSize", "--max-transfer").Replace(err.Error()))
 	} else if err = use(device.Device, direct, bridge.Config{MaxConnections: f.maxConnections, Logger: log}); errors.Is(err, context.Canceled) {
 		err = nil

@@ -56,10 +56,10 @@ func Ping(ctx context.Context, node *rds.Node, peer netip.Addr, tos uint8, timeo
 		if err := s.SetTOS(tos); err != nil {
 			return err
 		}
-		if err := s.Send(rds.Message{To: to}); err != nil {
+		if err := s.WriteMessage(rds.Message{To: to}); err != nil {
 			return err
 		}
-		received, err := s.Receive(nil)
+		received, err := s.ReadMessage(nil)
 		if took = time.Since(start); err == nil && received.From != to {
 			err = fmt.Errorf("got a datagram from %v in place of the pong", received.From)
 		}

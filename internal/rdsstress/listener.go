@@ -60,7 +60,7 @@ func (l *Listener) takeOrders(ctx context.Context, port *rds.Socket, running *sy
 	defer interruptWith(ctx, port)()
 	buf := make([]byte, rds.MaxDatagram)
 	for {
-		received, err := port.Receive(buf)
+		received, err := port.ReadMessage(buf)
 		if err != nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func (s *service) watch(ctx context.Context, stop context.CancelCauseFunc) {
 func (s *service) run(ctx context.Context) error {
 	request, ack, memory := make([]byte, max(s.Request, controlSize)), make([]byte, s.Ack), make([]byte, s.RDMA)
 	for number := uint64(0); ; number++ {
-		received, err := s.socket.Receive(request)
+		received, err := s.socket.ReadMessage(request)
 		if errors.Is(err, io.ErrShortBuffer) || err == nil && received.From != s.client {
 			err = errForeign
 		}
@@ -187,7 +187,7 @@ func (s *service) run(ctx context.Context) error {
 		if s.RDMA > 0 {
 			err = s.transfer(ctx, ack, rds.Transfer{Local: memory, Cookie: received.Cookie, Token: number})
 		} else {
-			err = s.socket.Send(rds.Message{To: s.client, Data: ack})
+			err = s.socket.WriteMessage(rds.Message{To: s.client, Data: ack})
 		}
 		if err != nil {
 			return err
@@ -201,7 +201,7 @@ func (s *service) transfer(ctx context.Context, ack []byte, t rds.Transfer) erro
 			copy(t.Local, pattern(t.Token, s.RDMA))
 		}
 	}
-	if err := s.socket.Send(rds.Message{To: s.client, Data: ack, Transfer: &t}); err != nil {
+	if err := s.socket.WriteMessage(rds.Message{To: s.client, Data: ack, Transfer: &t}); err != nil {
 		return err
 	}
 	notification, err := s.socket.NextNotification(ctx)

@@ -53,7 +53,7 @@ func encodeControl[T order | outcome](value T) []byte {
 }
 
 func sendControl[T order | outcome](s *rds.Socket, to netip.AddrPort, value T) error {
-	return s.Send(rds.Message{To: to, Data: encodeControl(value)})
+	return s.WriteMessage(rds.Message{To: to, Data: encodeControl(value)})
 }
 
 func parseControl[T order | outcome](datagram []byte) (value T, err error) {

@@ -89,8 +89,8 @@ func TestListenerCatchesWhatIsWrong(t *testing.T) {
 			socket, buf := verbstest.Must(s.client.Listen(netip.AddrPort{})), make([]byte, controlSize)
 			_, server, err := ask(socket, s.listener, &work, controlSize)
 			work.stamp(buf[:20], 0)
-			verbstest.Check(s, errors.Join(err, socket.Send(rds.Message{To: server, Data: spoil(buf[:20])})))
-			received := verbstest.Must(socket.Receive(buf))
+			verbstest.Check(s, errors.Join(err, socket.WriteMessage(rds.Message{To: server, Data: spoil(buf[:20])})))
+			received := verbstest.Must(socket.ReadMessage(buf))
 			if _, err := parseOutcome(buf[:received.Length]); err == nil || !strings.Contains(err.Error(), want) {
 				s.Errorf("got %v, want %q", err, want)
 			}

@@ -63,7 +63,7 @@ func ask(s *rds.Socket, listener netip.AddrPort, work *Work, size int) (outcome,
 		return outcome{}, listener, err
 	}
 	buf := make([]byte, size)
-	received, err := s.Receive(buf)
+	received, err := s.ReadMessage(buf)
 	if err != nil {
 		return outcome{}, listener, err
 	}
@@ -89,7 +89,7 @@ func (t *task) send() error {
 		}
 		t.stamp(request, number)
 		t.sent.Store(number + 1)
-		if err := t.socket.Send(m); err != nil {
+		if err := t.socket.WriteMessage(m); err != nil {
 			return err
 		}
 	}
@@ -100,7 +100,7 @@ func (t *task) send() error {
 func (t *task) receive() error {
 	buf := make([]byte, max(t.Ack, controlSize))
 	for number := uint64(0); ; number++ {
-		received, err := t.socket.Receive(buf)
+		received, err := t.socket.ReadMessage(buf)
 		if err != nil {
 			return err
 		}

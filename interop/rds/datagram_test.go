@@ -141,12 +141,12 @@ func TestTransfersToLinuxMemory(t *testing.T) {
 		p.ping() // Linux maps memory only for a connection that is up.
 		for _, size := range transferSizes {
 			peer := p.linux("offer:"+strconv.Itoa(size), p.await("end"))
-			offer, err := p.socket.Receive(nil)
+			offer, err := p.socket.ReadMessage(nil)
 			p.must(err)
 			read := make([]byte, size)
 			for _, transfer := range []rds.Transfer{{Op: verbs.OpRead, Local: read}, {Op: verbs.OpWrite, Local: datagram(2, size)}} {
 				transfer.Cookie = offer.Cookie
-				p.must(p.socket.Send(rds.Message{To: p.to(), Transfer: &transfer}))
+				p.must(p.socket.WriteMessage(rds.Message{To: p.to(), Transfer: &transfer}))
 				notification, err := p.socket.NextNotification(p.Context())
 				p.must(err)
 				p.must(notification.Err)
@@ -168,9 +168,9 @@ func TestTransfersByLinux(t *testing.T) {
 			memory := datagram(1, size)
 			region, err := p.socket.Register(memory, rds.RegionOptions{})
 			p.must(err)
-			p.must(p.socket.Send(rds.Message{To: p.to(), Cookie: region.Cookie()}))
+			p.must(p.socket.WriteMessage(rds.Message{To: p.to(), Cookie: region.Cookie()}))
 			for range 2 {
-				_, err := p.socket.Receive(make([]byte, 1))
+				_, err := p.socket.ReadMessage(make([]byte, 1))
 				p.must(err)
 			}
 			if !bytes.Equal(memory, datagram(2, size)) {

@@ -91,7 +91,7 @@ func TestBrokenTCPSocketIsDrained(t *testing.T) {
 		peer := p.linux(flood.step("send"), p.await("end"))
 		peer.Await(p, "done send")
 		p.open()
-		p.must(p.socket.Send(rds.Message{To: p.to()})) // As the higher address, Linux waits for a call.
+		p.must(p.socket.WriteMessage(rds.Message{To: p.to()})) // As the higher address, Linux waits for a call.
 		lab.Eventually(p, "the connection pauses", func() bool { return p.count("recv_paused") > 0 })
 		lab.Host.Sh(p, "until ss -Htn state established src %v | awk '$1 > 70000 {full = 1} END {exit !full}'; do sleep 0.05; done", p.ours)
 		if p.linuxLower {

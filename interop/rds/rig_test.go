@@ -204,7 +204,7 @@ func datagram(n, size int) []byte {
 
 func (p *pairing) send(s stream) error {
 	for i := range s.count {
-		if err := p.socket.Send(rds.Message{To: p.to(), Data: datagram(p.sent, s.sizes[i%len(s.sizes)])}); err != nil {
+		if err := p.socket.WriteMessage(rds.Message{To: p.to(), Data: datagram(p.sent, s.sizes[i%len(s.sizes)])}); err != nil {
 			return err
 		}
 		p.sent++
@@ -216,7 +216,7 @@ func (p *pairing) receive(s stream, after ...func(i int)) {
 	p.Helper()
 	buf := make([]byte, rds.MaxDatagram)
 	for i := range s.count {
-		got, err := p.socket.Receive(buf)
+		got, err := p.socket.ReadMessage(buf)
 		p.must(err)
 		if want := datagram(p.received, s.sizes[i%len(s.sizes)]); got.From != p.to() || !bytes.Equal(buf[:got.Length], want) {
 			p.Fatalf("expected datagram %d of %d bytes, got %+v: %.8x", p.received, len(want), got, buf)
@@ -232,8 +232,8 @@ func (p *pairing) receive(s stream, after ...func(i int)) {
 func (p *pairing) ping() {
 	p.Helper()
 	target := netip.AddrPortFrom(p.theirs, 0)
-	p.must(p.socket.Send(rds.Message{To: target}))
-	if pong, err := p.socket.Receive(nil); err != nil || pong.From != target {
+	p.must(p.socket.WriteMessage(rds.Message{To: target}))
+	if pong, err := p.socket.ReadMessage(nil); err != nil || pong.From != target {
 		p.Fatalf("expected a pong, got %+v, %v", pong, err)
 	}
 }
