@@ -258,3 +258,20 @@ func TestNoCallComesBetweenTheTransitionsOfOneModify(t *testing.T) {
 	must(rival())
 	check(t, err)
 }
+
+func TestAClosedAddressHandleTakesNoMoreDatagrams(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		x, y := a.datagramQP(), b.datagramQP()
+		b.postRecv(y, verbs.GRHSize+1)
+		request := a.datagram([]byte{1}, b.addr, y.Number(), qkey)
+		check(t, x.Modify(verbs.ToSQD{}))
+		must(x.PostSend(request))
+		check(t, request.To.AH.Close())
+		if n, err := x.PostSend(request); n != 0 || !errors.Is(err, verbs.ErrClosed) {
+			t.Errorf("a post with a closed handle gave %d, %v", n, err)
+		}
+		check(t, x.Modify(verbs.Resume{})) // What was posted before is still sent.
+		a.expect(ok)
+		b.expect(ok)
+	})
+}

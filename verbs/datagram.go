@@ -12,7 +12,7 @@ type AH interface {
 
 	// Path returns the path, with its source filled in.
 	Path() Path
-	// Close releases the handle. Requests already posted are still sent.
+	// Close releases the handle. Requests already posted are still sent, and later ones are refused.
 	Close() error
 }
 

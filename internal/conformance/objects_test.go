@@ -123,6 +123,19 @@ func TestObjectsCloseInOrderAndStayClosed(t *testing.T) {
 	})
 }
 
+func TestRequestsThatNameAClosedKeyAreRefusedAtThePost(t *testing.T) {
+	onEachDevice(t, func(r rig) {
+		a, _ := r.pair()
+		window, fast := must(a.PD.AllocMW(verbs.MWType2)), must(a.PD.AllocFastMR(1))
+		binding := &verbs.Binding{MW: window, Key: window.Key().Next(), Buffer: a.Region(1, everything).Buffer()}
+		registration := &verbs.Registration{MR: fast, Key: fast.Key().Next(), Bytes: []byte{0}}
+		check(r, errors.Join(window.Close(), fast.Close()))
+		r.is(errOf(a.QP.PostSend(verbs.SendWR{Op: verbs.OpBindWindow, Binding: binding})), verbs.ErrClosed)
+		r.is(errOf(a.QP.PostSend(verbs.SendWR{Op: verbs.OpFastRegister, Registration: registration})), verbs.ErrClosed)
+		a.Barrier()
+	})
+}
+
 func TestClosingADeviceEndsEverything(t *testing.T) {
 	onEachDevice(t, func(r rig) {
 		a, b := r.pair()

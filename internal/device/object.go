@@ -2,6 +2,7 @@ package device
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/internal/seal"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -12,7 +13,8 @@ type object struct {
 	seal.Mark
 	context *Context
 	kind    string
-	closed  bool
+	// closed is also read by posters, who take no lock.
+	closed atomic.Bool
 	// users counts the objects that have this one among their uses.
 	users int
 	uses  []*object
@@ -31,8 +33,8 @@ func (c *Context) create(o *object, kind string, uses []*object, build, free fun
 			if used.context != c {
 				return invalid("the %s belongs to another device", used.kind)
 			}
-			if used.closed {
-				return fmt.Errorf("%s: %w", used.kind, verbs.ErrClosed)
+			if used.closed.Load() {
+				return used.closedError()
 			}
 		}
 		*o = object{context: c, kind: kind, uses: uses, free: free}
@@ -50,12 +52,15 @@ func (c *Context) create(o *object, kind string, uses []*object, build, free fun
 // do runs f under the lock, unless the object is closed.
 func (o *object) do(f func() error) error {
 	return o.context.adapter.Do(func() error {
-		if o.closed {
+		if o.closed.Load() {
 			return verbs.ErrClosed
 		}
 		return f()
 	})
 }
+
+// closedError refuses a call of another object that names this one.
+func (o *object) closedError() error { return fmt.Errorf("%s: %w", o.kind, verbs.ErrClosed) }
 
 // read returns what f does under the lock, whether or not the object is closed.
 func read[T any](o *object, f func() T) T {
@@ -68,7 +73,7 @@ func read[T any](o *object, f func() T) T {
 func (o *object) Close() error { return read(o, o.destroy) }
 
 func (o *object) destroy() error {
-	if o.closed {
+	if o.closed.Load() {
 		return nil
 	}
 	if o.users > 0 {
@@ -80,7 +85,7 @@ func (o *object) destroy() error {
 	for _, used := range o.uses {
 		used.users--
 	}
-	o.closed = true
+	o.closed.Store(true)
 	delete(o.context.objects, o)
 	return nil
 }

@@ -68,6 +68,9 @@ func (qp *QP) encode(w *work.Send, r *verbs.SendWR) (err error) {
 	if !ok || ah.context != qp.context {
 		return invalid("a datagram needs an address handle of this device in To.AH")
 	}
+	if ah.closed.Load() {
+		return ah.closedError()
+	}
 	w.To, w.DestQPN, w.QKey = &ah.target, r.To.QPN, r.To.QKey
 	return about("To.QPN", within("24 bits", int(r.To.QPN), maxNumber))
 }
@@ -101,6 +104,9 @@ func (qp *QP) mapping(r *verbs.SendWR) (m *memory.Mapping, err error) {
 	}
 	if target == nil || target.context != qp.context {
 		return nil, invalid("it needs its Binding or Registration, with a window or fast region of this device")
+	}
+	if target.closed.Load() {
+		return nil, target.closedError()
 	}
 	if m.Target = target.first; m.Key>>8 != m.Target>>8 {
 		return nil, invalid("key %v differs from that of the %s, %v, in more than its tag", m.Key, target.kind, m.Target)
