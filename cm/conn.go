@@ -19,8 +19,9 @@ type Conn struct {
 }
 
 // Dial connects qp, which is in Reset or Init, to the listener at remote. A refusal is a
-// [*RejectError]. If the peer refuses or never answers, qp is left in Init with its receives, fit
-// for another Dial. ctx governs the set-up only.
+// [*RejectError]. If the peer refuses the request or never answers, qp is left in Init with its
+// receives, fit for another Dial; if it accepts and then withdraws, qp may be in Error. ctx governs
+// the set-up only.
 func Dial(ctx context.Context, qp verbs.QP, remote netip.AddrPort, params Params) (*Conn, error) {
 	conn, err := dial(ctx, qp, remote, &params)
 	if err != nil {

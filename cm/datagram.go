@@ -89,6 +89,9 @@ func Resolve(ctx context.Context, qp verbs.QP, remote netip.AddrPort, params Par
 }
 
 func resolve(ctx context.Context, qp verbs.QP, remote netip.AddrPort, params *Params) (*Service, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	if err := readyDatagramQP(qp); err != nil {
 		return nil, err
 	}

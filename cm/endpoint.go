@@ -166,6 +166,9 @@ func (e *endpoint) close() {
 // abandon closes the endpoint after a failed step, and returns the best explanation: a step that
 // came too late failed because of what the peer did meanwhile.
 func (e *endpoint) abandon(err error) error {
+	if errors.Is(err, connect.ErrState) {
+		<-e.done // The ID has ended, and the event that says why is on its way.
+	}
 	if cause := e.cause(); cause != nil {
 		err = cause
 	}

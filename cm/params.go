@@ -68,6 +68,9 @@ func (p *Params) offer(qp verbs.QP) (connect.Params, error) {
 		{"Params.RetryCount", p.RetryCount, maxRetries, maxRetries, &offer.RetryCount},
 		{"Params.RNRRetry", p.RNRRetry, maxRetries, maxRetries, &offer.RNRRetry},
 	} {
+		if count.value < None {
+			return connect.Params{}, fmt.Errorf("%w: %s is %d; for zero, write cm.None", verbs.ErrInvalid, count.name, count.value)
+		}
 		if count.value > count.limit {
 			return connect.Params{}, &verbs.LimitError{Limit: count.name, Requested: count.value, Max: count.limit}
 		}

@@ -269,6 +269,9 @@ func TestDatagramService(t *testing.T) {
 		listener, err := cm.ListenDatagram(w.server.Device(), service)
 		w.must(err)
 		defer listener.Close()
+		if listener.Addr() != service {
+			w.Errorf("listening on %v", listener.Addr())
+		}
 		resolving := start(resolve)
 		lookup, err := listener.Next(w.Context())
 		w.must(err)
@@ -312,5 +315,22 @@ func TestAQueuePairOfAnotherDeviceAnswersNothing(t *testing.T) {
 		w.expect(lookup.Accept(w.newEnd(other, verbs.UD).QP, nil), verbs.ErrInvalid)
 		_, err = resolving()
 		w.expectRejected(err, cm.ReasonConsumer)
+	})
+}
+
+func TestCallsThatCannotStartLeaveTheQueuePairAlone(t *testing.T) {
+	simulate(t, func(w *world) {
+		ended, cancel := context.WithCancel(w.Context())
+		cancel()
+		connected, datagram := w.newEnd(w.client, verbs.RC), w.newEnd(w.client, verbs.UD)
+		_, err := cm.Dial(ended, connected.QP, service, cm.Params{})
+		w.expect(err, context.Canceled)
+		_, err = cm.Resolve(ended, datagram.QP, service, cm.Params{})
+		w.expect(err, context.Canceled)
+		_, err = cm.Dial(w.Context(), connected.QP, service, cm.Params{RetryCount: cm.None - 1})
+		w.expect(err, verbs.ErrInvalid)
+		if connected.State() != verbs.StateInit || datagram.State() != verbs.StateInit {
+			w.Errorf("the queue pairs are in %v and %v", connected.State(), datagram.State())
+		}
 	})
 }

@@ -52,7 +52,8 @@ const (
 )
 
 // ID is a listener or one end of a connection. Its methods are safe for concurrent use and keep no
-// slice. One that comes at the wrong time fails with [ErrState].
+// slice. One that comes at the wrong time fails with [ErrState]. If that is because the peer has ended
+// the set-up, the handler gets the event that says so, though perhaps after the call has returned.
 type ID interface {
 	// SetHandler redirects the events not yet delivered. The ID of an [EventRequest] starts with
 	// its listener's handler, and gets no event until that one has been handled.
