@@ -10,9 +10,10 @@ import (
 
 // The kinds of error that calls return, for [errors.Is], besides those of package verbs.
 var (
-	// ErrAddrInUse means that the port is taken.
+	// ErrAddrInUse means that the port is taken. It also matches [syscall.EADDRINUSE].
 	ErrAddrInUse = connect.ErrAddrInUse
-	// ErrAddrNotLocal means that the address to listen on or dial from is not the device's.
+	// ErrAddrNotLocal means that the address to listen on or dial from is not the device's. It also
+	// matches [syscall.EADDRNOTAVAIL].
 	ErrAddrNotLocal = connect.ErrAddrNotLocal
 	// ErrNoRoute means that the device cannot send to the address.
 	ErrNoRoute = connect.ErrNoRoute

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 const maxDelay = time.Minute
@@ -46,20 +48,29 @@ func (c *Config) times() []setting[time.Duration] {
 	return []setting[time.Duration]{{"delay", &c.Delay}, {"jitter", &c.Jitter}}
 }
 
-// Validate returns an error that names the first value out of range, if there is one.
+// Validate returns an error that names the first value out of range, if there is one. It
+// matches [verbs.ErrInvalid].
 func (c Config) Validate() error {
 	for _, rate := range c.rates() {
 		if valid := *rate.value >= 0 && *rate.value <= 1; !valid {
-			return fmt.Errorf("faults: %s is %.6g%%, but must be from 0%% to 100%%", rate.name, *rate.value*100)
+			return invalid("%s is %.6g%%, but must be from 0%% to 100%%", rate.name, *rate.value*100)
 		}
 	}
 	for _, t := range c.times() {
 		if *t.value < 0 || *t.value > maxDelay {
-			return fmt.Errorf("faults: %s is %v, but must be from 0 to %v", t.name, *t.value, maxDelay)
+			return invalid("%s is %v, but must be from 0 to %v", t.name, *t.value, maxDelay)
 		}
 	}
 	return nil
 }
+
+// invalidError matches [verbs.ErrInvalid] without its words, since it is shown to whoever typed a flag.
+type invalidError string
+
+func (e invalidError) Error() string { return "faults: " + string(e) }
+func (invalidError) Unwrap() error   { return verbs.ErrInvalid }
+
+func invalid(format string, args ...any) error { return invalidError(fmt.Sprintf(format, args...)) }
 
 // String returns the form that [Parse] reads, which is empty for the zero value.
 func (c Config) String() string {

@@ -1,6 +1,7 @@
 package faults_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 const everything = "loss=1%,duplicate=0.1%,reorder=12.5%,corrupt=0.01%,delay=2ms,jitter=500µs,seed=7"
@@ -61,7 +63,7 @@ func TestParseNamesTheCause(t *testing.T) {
 		"jitter=1h":       "from 0 to 1m0s",
 		"seed=-1":         "whole number",
 	} {
-		if _, err := faults.Parse(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := faults.Parse(text); !errors.Is(err, verbs.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q): got %v, want %q", text, err, want)
 		}
 	}

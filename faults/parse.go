@@ -15,7 +15,8 @@ const digits = "0123456789."
 //	loss=1%,duplicate=0.1%,reorder=1%,corrupt=0.01%,delay=2ms,jitter=1ms,seed=7
 //
 // in any order and letter case, separated by commas or spaces. An empty text or "none" gives the
-// zero Config. Rates need their percent sign and times their unit, unless they are 0.
+// zero Config. Rates need their percent sign and times their unit, unless they are 0. An error
+// matches [verbs.ErrInvalid].
 func Parse(text string) (Config, error) {
 	var c Config
 	text = strings.ToLower(strings.TrimSpace(text))
@@ -26,18 +27,18 @@ func Parse(text string) (Config, error) {
 	for part := range strings.SplitSeq(text, ",") {
 		for words := strings.Fields(strings.ReplaceAll(part, "=", " = ")); len(words) > 0; {
 			if len(words) < 3 || words[1] != "=" {
-				return Config{}, fmt.Errorf("faults: %q is not NAME=VALUE, as in loss=0.5%%,delay=2ms", strings.TrimSpace(part))
+				return Config{}, invalid("%q is not NAME=VALUE, as in loss=0.5%%,delay=2ms", strings.TrimSpace(part))
 			}
 			name, value := words[0], words[2]
 			if words = words[3:]; startsWithUnit(words) {
 				value, words = value+words[0], words[1:]
 			}
 			if seen[name] {
-				return Config{}, fmt.Errorf("faults: %s is given twice", name)
+				return Config{}, invalid("%s is given twice", name)
 			}
 			seen[name] = true
 			if err := c.set(name, value); err != nil {
-				return Config{}, fmt.Errorf("faults: %q: %w", name+"="+value, err)
+				return Config{}, invalid("%q: %v", name+"="+value, err)
 			}
 		}
 	}

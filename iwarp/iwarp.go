@@ -28,7 +28,7 @@ import (
 // Config describes a device. The zero value is a device on 127.0.0.1.
 type Config struct {
 	// Addrs are the IPv4 and IPv6 addresses of this host that the device listens on and dials from.
-	// Devices may share an address.
+	// A repeated one counts once, and devices may share an address.
 	Addrs []netip.Addr
 	// NoCRC leaves the data to TCP's weaker checksum, unless the peer asks for CRCs.
 	NoCRC bool
@@ -43,7 +43,8 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Open opens a device.
+// Open opens a device. The error matches [verbs.ErrInvalid] for a setting that makes no sense, and
+// otherwise the system's: [syscall.EADDRNOTAVAIL] if an address is not this host's.
 func Open(config Config) (verbs.Device, error) {
 	opened, err := adapter.Open(adapter.Config{
 		Addrs: config.Addrs, NoCRC: config.NoCRC, MPARevision: config.MPARevision,

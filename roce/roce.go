@@ -7,7 +7,6 @@
 package roce
 
 import (
-	"fmt"
 	"io"
 	"log/slog"
 	"net/netip"
@@ -22,10 +21,10 @@ import (
 
 // Config describes a device. The zero value is a device on 127.0.0.1.
 type Config struct {
-	// Addrs is the GID table: IPv4 and IPv6 addresses of this host.
+	// Addrs is the GID table: IPv4 and IPv6 addresses of this host. A repeated one counts once.
 	Addrs []netip.Addr
-	// SocketBuffer is the size to ask for each socket's buffers, in bytes; zero means 4 MiB. The
-	// system may grant less, and the device paces itself to what it gets.
+	// SocketBuffer is the size to ask for each socket's buffers, in bytes; zero means 4 MiB, and
+	// the most is 512 MiB. The system may grant less, and the device paces itself to what it gets.
 	SocketBuffer int
 	// Plain sends and receives one packet a system call, as on systems without UDP offloads.
 	Plain bool
@@ -39,11 +38,10 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Open opens a device.
+// Open opens a device. The error matches [verbs.ErrInvalid] for a setting that makes no sense, and
+// otherwise the system's: [syscall.EADDRINUSE] if an address has a device already, and
+// [syscall.EADDRNOTAVAIL] if it is not this host's.
 func Open(config Config) (verbs.Device, error) {
-	if config.SocketBuffer < 0 {
-		return nil, fmt.Errorf("%w: SocketBuffer is negative", verbs.ErrInvalid)
-	}
 	addrs := device.Addresses(config.Addrs)
 	counters := &stats.Device{}
 	network, err := udp.Open(udp.Config{Addrs: addrs, SocketBuffer: config.SocketBuffer, Plain: config.Plain, Counters: counters})

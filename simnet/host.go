@@ -40,7 +40,7 @@ func newHost(n *Network, buffer int) *host {
 
 func (h *host) Resolve(path verbs.Path) (*link.Route, error) {
 	if !slices.Contains(h.addrs, path.Source) || !path.Dest.IsValid() || path.Source.Is4() != path.Dest.Is4() {
-		return nil, fmt.Errorf("simnet: no route from %v to %v: %w", path.Source, path.Dest, syscall.ENETUNREACH)
+		return nil, fmt.Errorf("no route from %v to %v: %w", path.Source, path.Dest, syscall.ENETUNREACH)
 	}
 	return &link.Route{Path: path, SourcePort: link.Port, MTU: h.network.config.MTU}, nil
 }
@@ -173,7 +173,7 @@ func (h *host) Capacity() int { return h.arrived.Limit - h.arrived.Limit/4 }
 
 func (h *host) Join(group netip.Addr) error {
 	if !group.IsMulticast() || !h.addrFor(group).IsValid() {
-		return fmt.Errorf("simnet: %v is not a multicast group of a family that the device has: %w", group, verbs.ErrInvalid)
+		return fmt.Errorf("%w: %v is not a multicast group of a family that the device has", verbs.ErrInvalid, group)
 	}
 	n := h.network
 	n.mu.Lock()

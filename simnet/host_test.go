@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/roce/link"
 	"github.com/verbena-rdma/verbena/internal/roce/link/linktest"
 	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 func attach(t *testing.T, n *Network, addrs ...netip.Addr) *host {
@@ -149,8 +150,8 @@ func TestLimits(t *testing.T) {
 		t.Errorf("%d drops, want 3", b.counters[stats.LinkDrops])
 	}
 	for _, config := range []Config{{MTU: 100}, {Latency: -1}, {ReceiveBuffer: -1}, {Faults: faults.Config{Loss: 5}}} {
-		if _, err := New(config).attach(nil, 0); err == nil {
-			t.Errorf("%+v was accepted", config)
+		if _, err := New(config).attach(nil, 0); !errors.Is(err, verbs.ErrInvalid) {
+			t.Errorf("%+v gave %v", config, err)
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/device"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
@@ -44,11 +45,11 @@ type Config struct {
 func (c Config) validate() error {
 	switch {
 	case c.Latency < 0:
-		return fmt.Errorf("simnet: a latency of %v is negative: %w", c.Latency, verbs.ErrInvalid)
+		return fmt.Errorf("%w: a latency of %v is negative", verbs.ErrInvalid, c.Latency)
 	case c.MTU < minMTU || c.MTU > maxMTU:
-		return fmt.Errorf("simnet: an MTU of %d is not from %d to %d: %w", c.MTU, minMTU, maxMTU, verbs.ErrInvalid)
+		return fmt.Errorf("%w: an MTU of %d is not from %d to %d", verbs.ErrInvalid, c.MTU, minMTU, maxMTU)
 	case c.ReceiveBuffer < 0:
-		return fmt.Errorf("simnet: a receive buffer of %d bytes is negative: %w", c.ReceiveBuffer, verbs.ErrInvalid)
+		return fmt.Errorf("%w: a receive buffer of %d bytes is negative", verbs.ErrInvalid, c.ReceiveBuffer)
 	}
 	return c.Faults.Validate()
 }
@@ -77,7 +78,8 @@ func New(config Config) *Network {
 	}
 }
 
-// SetFaults replaces the network's faults, and restarts their random sequence.
+// SetFaults replaces the network's faults, and restarts their random sequence. It fails as
+// [faults.Config.Validate] does.
 func (n *Network) SetFaults(config faults.Config) error {
 	if err := config.Validate(); err != nil {
 		return err
@@ -124,8 +126,7 @@ func (n *Network) attach(addrs []netip.Addr, buffer int) (*host, error) {
 		}
 	}
 	h := newHost(n, config.ReceiveBuffer)
-	for _, addr := range addrs {
-		addr = addr.Unmap()
+	for _, addr := range device.Addresses(addrs) {
 		if err := n.checkFree(addr); err != nil {
 			h.detach()
 			return nil, err
@@ -137,10 +138,10 @@ func (n *Network) attach(addrs []netip.Addr, buffer int) (*host, error) {
 
 func (n *Network) checkFree(addr netip.Addr) error {
 	switch {
-	case !addr.IsValid() || addr.IsUnspecified() || addr.IsMulticast() || addr.Zone() != "":
-		return fmt.Errorf("simnet: %v is not a unicast address without a zone, such as 10.0.0.1: %w", addr, verbs.ErrInvalid)
+	case !device.IsUnicast(addr) || addr.Zone() != "":
+		return fmt.Errorf("%w: %v is not a unicast address without a zone, such as 10.0.0.1", verbs.ErrInvalid, addr)
 	case n.hosts[addr] != nil:
-		return fmt.Errorf("simnet: an open device has %v; close it or choose another address: %w", addr, syscall.EADDRINUSE)
+		return fmt.Errorf("an open device has %v; close it or choose another address: %w", addr, syscall.EADDRINUSE)
 	}
 	return nil
 }

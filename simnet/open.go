@@ -9,6 +9,7 @@ import (
 // Open returns a device on the network. Its Addrs may be any unicast addresses that no open device
 // has; with none it gets the next of 10.0.0.1, 10.0.0.2... Closing the device frees them, so closing
 // and opening again is a host's restart. Its own Faults add to the network's, and Plain is ignored.
+// The errors are those of [roce.Open].
 func (n *Network) Open(config roce.Config) (verbs.Device, error) {
 	h, err := n.attach(config.Addrs, config.SocketBuffer)
 	if err != nil {

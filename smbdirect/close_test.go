@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/iwarp"
@@ -23,7 +24,10 @@ func TestErrorsTellOurCloseFromThePeers(t *testing.T) {
 		_, read := client.Read(nil)
 		_, exposed := client.Expose(t.Context(), []byte{0}, readWrite)
 		_, accepted := h.listener.Accept(t.Context())
-		for i, err := range []error{client.Err(), client.Send(t.Context(), []byte{0}), received, read, exposed, accepted} {
+		for i, err := range []error{
+			client.Err(), client.Send(t.Context(), []byte{0}), received, read, exposed, accepted,
+			client.SetDeadline(time.Time{}), client.SetReadDeadline(time.Time{}), client.SetWriteDeadline(time.Time{}),
+		} {
 			if !errors.Is(err, verbs.ErrClosed) || !errors.Is(err, net.ErrClosed) {
 				t.Errorf("error %d is %v", i, err)
 			}

@@ -1,6 +1,7 @@
 package smbdirect
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"os"
@@ -59,21 +60,22 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// SetDeadline sets the deadlines of Read and Write.
+// SetDeadline sets the deadlines of Read and Write. Calls that take a context obey only that.
 func (c *Conn) SetDeadline(t time.Time) error {
-	c.stream.readDeadline.set(t)
-	return c.SetWriteDeadline(t)
+	return cmp.Or(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }
 
 // SetReadDeadline sets the deadline of Read.
-func (c *Conn) SetReadDeadline(t time.Time) error {
-	c.stream.readDeadline.set(t)
-	return nil
-}
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(c.stream.readDeadline, t) }
 
 // SetWriteDeadline sets the deadline of Write.
-func (c *Conn) SetWriteDeadline(t time.Time) error {
-	c.stream.writeDeadline.set(t)
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(c.stream.writeDeadline, t) }
+
+func (c *Conn) setDeadline(d *deadline, t time.Time) error {
+	if isClosed(c.closing) {
+		return verbs.ErrClosed
+	}
+	d.set(t)
 	return nil
 }
 

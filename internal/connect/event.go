@@ -1,7 +1,6 @@
 package connect
 
 import (
-	"errors"
 	"fmt"
 )
 
@@ -99,13 +98,3 @@ func (r Reason) String() string {
 	}
 	return fmt.Sprintf("the peer refused with reason %d", uint16(r))
 }
-
-// The kinds of error, for [errors.Is], besides those of package verbs. Too much private data and
-// too many IDs give a *verbs.LimitError.
-var (
-	ErrAddrInUse    = errors.New("port is in use")
-	ErrAddrNotLocal = errors.New("address is not one of the device's")
-	ErrNoRoute      = errors.New("no route")
-	ErrTimeout      = errors.New("the peer does not answer")
-	ErrState        = errors.New("the connection's state does not allow this")
-)

@@ -11,6 +11,11 @@ import (
 // NewGUID draws a locally administered EUI-64, which is no vendor's.
 func NewGUID() verbs.GUID { return verbs.GUID(random.Uint64()>>8 | 0x02<<56) }
 
+// IsUnicast reports whether addr can be the address of one interface.
+func IsUnicast(addr netip.Addr) bool {
+	return addr.IsGlobalUnicast() || addr.IsLoopback() || addr.IsLinkLocalUnicast()
+}
+
 // Addresses returns the GID table for the addresses that a user gave: each once, or 127.0.0.1 for none.
 func Addresses(given []netip.Addr) (addrs []netip.Addr) {
 	for _, addr := range given {

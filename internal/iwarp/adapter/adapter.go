@@ -81,7 +81,7 @@ func newSet(portable bool) (socket.Set, error) {
 }
 
 func checkLocal(addr netip.Addr) error {
-	if !addr.IsValid() || addr.IsUnspecified() || addr.IsMulticast() {
+	if !device.IsUnicast(addr) {
 		return fmt.Errorf("%w: %v is not the address of one interface; choose one that `ip address` lists", verbs.ErrInvalid, addr)
 	}
 	probe, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))

@@ -42,13 +42,14 @@ type Config struct {
 	Counters *stats.Device
 }
 
-// Open binds the addresses. Its errors match the system's, such as [syscall.EADDRINUSE].
+// Open binds the addresses. Its errors match [verbs.ErrInvalid] or the system's, such as
+// [syscall.EADDRINUSE].
 func Open(config Config) (link.Link, error) {
 	if len(config.Addrs) == 0 {
-		return nil, fmt.Errorf("no address to open the device on: %w", syscall.EINVAL)
+		return nil, fmt.Errorf("%w: no address to open the device on", verbs.ErrInvalid)
 	}
 	if config.SocketBuffer < 0 || config.SocketBuffer > maxBuffer {
-		return nil, fmt.Errorf("a socket buffer of %d bytes is not from 0 to %d: %w", config.SocketBuffer, maxBuffer, syscall.EINVAL)
+		return nil, fmt.Errorf("%w: a socket buffer of %d bytes is not from 0 to %d", verbs.ErrInvalid, config.SocketBuffer, maxBuffer)
 	}
 	config.SocketBuffer = cmp.Or(config.SocketBuffer, defaultBuffer)
 	config.Counters = cmp.Or(config.Counters, new(stats.Device))
@@ -80,7 +81,7 @@ func checkAddr(addr netip.Addr, earlier []netip.Addr) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("cannot open a device on %v: %s: %w", addr, problem, syscall.EINVAL)
+	return fmt.Errorf("%w: cannot open a device on %v: %s", verbs.ErrInvalid, addr, problem)
 }
 
 // explainBind adds cause and cure to the system's refusal of an address.
@@ -103,7 +104,7 @@ func (c *Config) sourceOf(path verbs.Path) (int, error) {
 	case i < 0:
 		return 0, fmt.Errorf("no route from %v, which is not an address of the device: %w", path.Source, syscall.EADDRNOTAVAIL)
 	case !path.Dest.IsValid(), path.Dest.IsUnspecified():
-		return 0, fmt.Errorf("no route to %v, which is no host's address: %w", path.Dest, syscall.EINVAL)
+		return 0, fmt.Errorf("%w: no route to %v, which is no host's address", verbs.ErrInvalid, path.Dest)
 	case path.Source.Is4() != path.Dest.Is4() || path.Dest.Is4In6():
 		return 0, fmt.Errorf("no route from %v to %v: one is IPv4 and the other IPv6: %w", path.Source, path.Dest, syscall.ENETUNREACH)
 	}
@@ -125,7 +126,7 @@ func (c *Config) memberFor(group netip.Addr, joined int) (netip.Addr, error) {
 	i := slices.IndexFunc(c.Addrs, func(addr netip.Addr) bool { return addr.Is4() == group.Is4() })
 	switch {
 	case !group.IsMulticast():
-		return netip.Addr{}, fmt.Errorf("cannot join %v, which is not a multicast group: %w", group, syscall.EINVAL)
+		return netip.Addr{}, fmt.Errorf("%w: cannot join %v, which is not a multicast group", verbs.ErrInvalid, group)
 	case i < 0:
 		return netip.Addr{}, fmt.Errorf("cannot join %v: the device has no address of that family: %w", group, syscall.EADDRNOTAVAIL)
 	case joined >= maxGroups:

@@ -287,11 +287,11 @@ func TestOpenExplainsRefusals(t *testing.T) {
 		}{
 			{taken, syscall.EADDRINUSE, "rdma_rxe"},
 			{netip.MustParseAddr("203.0.113.77"), syscall.EADDRNOTAVAIL, "not an address of this host"},
-			{netip.IPv4Unspecified(), syscall.EINVAL, "wildcard"},
-			{netip.Addr{}, syscall.EINVAL, "name one address"},
-			{netip.MustParseAddr("239.1.1.1"), syscall.EINVAL, "multicast"},
-			{netip.MustParseAddr("fe80::1"), syscall.EINVAL, "fe80::1%eth0"},
-			{netip.AddrFrom16(free.As16()), syscall.EINVAL, "twice"},
+			{netip.IPv4Unspecified(), verbs.ErrInvalid, "wildcard"},
+			{netip.Addr{}, verbs.ErrInvalid, "name one address"},
+			{netip.MustParseAddr("239.1.1.1"), verbs.ErrInvalid, "multicast"},
+			{netip.MustParseAddr("fe80::1"), verbs.ErrInvalid, "fe80::1%eth0"},
+			{netip.AddrFrom16(free.As16()), verbs.ErrInvalid, "twice"},
 		} {
 			_, err := Open(Config{Addrs: []netip.Addr{free, c.addr}, Plain: plain})
 			if !errors.Is(err, c.is) || !strings.Contains(err.Error(), c.says) {
@@ -310,7 +310,7 @@ func TestResolve(t *testing.T) {
 	for path, want := range map[verbs.Path]error{
 		{Source: freeAddr(t), Dest: a.addr}:          syscall.EADDRNOTAVAIL,
 		{Source: a.addr, Dest: netip.IPv6Loopback()}: syscall.ENETUNREACH,
-		{Source: a.addr}:                             syscall.EINVAL,
+		{Source: a.addr}:                             verbs.ErrInvalid,
 	} {
 		if _, err := a.Resolve(path); !errors.Is(err, want) {
 			t.Errorf("%v: got %v, want %v", path, err, want)

@@ -1,0 +1,25 @@
+package connect
+
+import (
+	"errors"
+	"syscall"
+)
+
+// The kinds of error, for [errors.Is], besides those of package verbs. Too much private data and
+// too many IDs give a *verbs.LimitError.
+var (
+	ErrAddrInUse    = error(&systemError{"port is in use", syscall.EADDRINUSE})
+	ErrAddrNotLocal = error(&systemError{"address is not one of the device's", syscall.EADDRNOTAVAIL})
+	ErrNoRoute      = errors.New("no route")
+	ErrTimeout      = errors.New("the peer does not answer")
+	ErrState        = errors.New("the connection's state does not allow this")
+)
+
+// systemError also matches the number that a socket fails with for the same cause.
+type systemError struct {
+	text  string
+	errno syscall.Errno
+}
+
+func (e *systemError) Error() string { return e.text }
+func (e *systemError) Unwrap() error { return e.errno }
