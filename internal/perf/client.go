@@ -151,7 +151,7 @@ func (c *client) measure(ctx context.Context, result *Result) error {
 	result.Counters, result.PeerCounters = c.counters(), verdict.Counters
 	switch {
 	case verdict.Corrupt:
-		return fmt.Errorf("at the listener, %w%s", ErrCorrupt, strings.TrimPrefix(verdict.Error, ErrCorrupt.Error()))
+		return fmt.Errorf("at the listener, %w%s", errCorrupt, strings.TrimPrefix(verdict.Error, errCorrupt.Error()))
 	case verdict.Error != "":
 		return fmt.Errorf("the listener failed: %s", verdict.Error)
 	default:

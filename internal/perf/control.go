@@ -13,8 +13,8 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// ErrPeerLost is the failure of a test whose peer fell silent.
-var ErrPeerLost = errors.New("the peer stopped answering: it has died, or the network loses too much")
+// errPeerLost is the failure of a test whose peer fell silent.
+var errPeerLost = errors.New("the peer stopped answering: it has died, or the network loses too much")
 
 const (
 	// controlRequests is the most that a control connection has outstanding: a probe, and a
@@ -85,7 +85,7 @@ func (c *control) send(s summary) error {
 // probe sends the next probe when it is due, and fails if the last is overdue.
 func (c *control) probe(now time.Duration) error {
 	if c.probing && now-c.probed > patience {
-		return ErrPeerLost
+		return errPeerLost
 	}
 	if c.probing || now-c.probed < probeInterval {
 		return nil

@@ -152,7 +152,7 @@ func failure(qp verbs.QP, completion *verbs.Completion) error {
 	err := qp.Err()
 	switch {
 	case errors.Is(err, verbs.StatusRetryExceeded):
-		return fmt.Errorf("%w: %w", ErrPeerLost, err)
+		return fmt.Errorf("%w: %w", errPeerLost, err)
 	case err != nil && !errors.Is(err, verbs.StatusFlushed):
 		return err
 	case completion.Status == verbs.StatusFlushed:

@@ -143,7 +143,7 @@ func (e *end) receive(l *lane, completion *verbs.Completion) error {
 	if e.in.verify {
 		if e.in.op == Send && completion.Length != e.in.size {
 			return fmt.Errorf("%w: message %d of lane %d has %d bytes, not %d",
-				ErrCorrupt, l.received, l.index, completion.Length, e.in.size)
+				errCorrupt, l.received, l.index, completion.Length, e.in.size)
 		}
 		if err := e.memory.check(l.index, l.received); err != nil {
 			return err

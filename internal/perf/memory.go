@@ -10,8 +10,8 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-// ErrCorrupt is the failure of a verified test whose data was not what had been sent.
-var ErrCorrupt = errors.New("verification failed")
+// errCorrupt is the failure of a verified test whose data was not what had been sent.
+var errCorrupt = errors.New("verification failed")
 
 // shifts is how many different offsets into the tape messages start at. As a prime above maxDepth
 // it makes each message differ from the one that its slot held before.
@@ -116,7 +116,7 @@ func (m *memory) check(lane int, message int64) error {
 	got := m.slot(lane, message).Bytes
 	if m.plan.op == Atomic {
 		if value := binary.NativeEndian.Uint64(got); value != uint64(message) {
-			return fmt.Errorf("%w: atomic %d of lane %d returned %d", ErrCorrupt, message, lane, value)
+			return fmt.Errorf("%w: atomic %d of lane %d returned %d", errCorrupt, message, lane, value)
 		}
 		return nil
 	}
@@ -129,7 +129,7 @@ func (m *memory) check(lane int, message int64) error {
 		at++
 	}
 	return fmt.Errorf("%w: byte %d of message %d of lane %d is %#02x, not %#02x",
-		ErrCorrupt, at, message, lane, got[at], want[at])
+		errCorrupt, at, message, lane, got[at], want[at])
 }
 
 // atomicSum returns how many atomics have acted on a verified listener's words.

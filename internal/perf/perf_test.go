@@ -164,7 +164,7 @@ func TestVerifyFindsOneWrongBit(t *testing.T) {
 			want = "atomic 0 of lane 2"
 		}
 		_, err := run(t.Context(), openPD(t, faults.Config{}), l.addr, test, p, nil)
-		if !errors.Is(err, ErrCorrupt) || !strings.Contains(err.Error(), want) {
+		if !errors.Is(err, errCorrupt) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)
 		}
 	})

@@ -115,7 +115,7 @@ func (s *session) checkTotal(sent int64) error {
 		seen = s.memory.atomicSum()
 	}
 	if seen != sent {
-		return fmt.Errorf("%w: %d messages were sent, but %d took effect", ErrCorrupt, sent, seen)
+		return fmt.Errorf("%w: %d messages were sent, but %d took effect", errCorrupt, sent, seen)
 	}
 	return nil
 }
@@ -125,9 +125,9 @@ func (s *session) checkTotal(sent int64) error {
 func (s *session) giveVerdict(ctx context.Context, outcome Outcome) {
 	verdict := summary{Messages: outcome.Messages, Counters: outcome.Counters}
 	if outcome.Err != nil {
-		verdict.Error, verdict.Corrupt = outcome.Err.Error(), errors.Is(outcome.Err, ErrCorrupt)
+		verdict.Error, verdict.Corrupt = outcome.Err.Error(), errors.Is(outcome.Err, errCorrupt)
 	}
-	if ctx.Err() != nil || errors.Is(outcome.Err, ErrPeerLost) || s.control.send(verdict) != nil {
+	if ctx.Err() != nil || errors.Is(outcome.Err, errPeerLost) || s.control.send(verdict) != nil {
 		return
 	}
 	select {

@@ -57,7 +57,7 @@ func (e *end) openLanes(ctx context.Context, report func(Progress), open func(ct
 			if count := int(opened.Load()); count > seen {
 				seen, changed = count, now
 			} else if now.Sub(changed) > patience {
-				return ErrPeerLost
+				return errPeerLost
 			}
 			report(Progress{Connected: seen})
 		}

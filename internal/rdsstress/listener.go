@@ -65,7 +65,7 @@ func (l *Listener) takeOrders(ctx context.Context, port *rds.Socket, running *sy
 			return err
 		}
 		o, err := parseControl[order](buf[:received.Length])
-		if err == nil && l.tasks.Load() >= 2*MaxTasks {
+		if err == nil && l.tasks.Load() >= 2*maxTasks {
 			err = errors.New("too many clients")
 		}
 		if err != nil {
@@ -129,7 +129,7 @@ func (l *Listener) serve(ctx context.Context, s *service) error {
 		return err
 	}
 	defer l.memory.Add(-int64(s.memory()))
-	if l.memory.Add(int64(s.memory())) > maxMemory || l.tasks.Load() > MaxTasks {
+	if l.memory.Add(int64(s.memory())) > maxMemory || l.tasks.Load() > maxTasks {
 		return errors.New("the listener is too busy")
 	}
 	if err := s.socket.SetTOS(s.TOS); err != nil {

@@ -26,8 +26,8 @@ import (
 const (
 	// Port is where a listener takes orders unless told otherwise.
 	Port = 4000
-	// MaxTasks bounds the tasks of a run, and those that a listener serves at once.
-	MaxTasks = 4096
+	// maxTasks bounds the tasks of a run, and those that a listener serves at once.
+	maxTasks = 4096
 	// TypesOfService is how many connections one pair of addresses can have on RDMA.
 	TypesOfService = 256
 
@@ -82,8 +82,8 @@ func (p Plan) Check() error {
 	switch err := p.check(); {
 	case err != nil:
 		return err
-	case p.Tasks < 1 || p.Tasks > MaxTasks:
-		return fmt.Errorf("a run has 1 to %d tasks or connections, not %d", MaxTasks, p.Tasks)
+	case p.Tasks < 1 || p.Tasks > maxTasks:
+		return fmt.Errorf("a run has 1 to %d tasks or connections, not %d", maxTasks, p.Tasks)
 	case p.Depth < 1 || p.Depth > maxDepth:
 		return fmt.Errorf("the depth is 1 to %d, not %d", maxDepth, p.Depth)
 	case p.Failover && (p.Ack == 0 || p.RDMA > 0):

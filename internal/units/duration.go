@@ -9,8 +9,8 @@ import (
 // Duration is a length of time. A *Duration is a flag value.
 type Duration time.Duration
 
-// ParseDuration reads a number of seconds, such as 5 or 0.5, or a duration such as 1.5s or 200ms.
-func ParseDuration(text string) (time.Duration, error) {
+// parseDuration reads a number of seconds, such as 5 or 0.5, or a duration such as 1.5s or 200ms.
+func parseDuration(text string) (time.Duration, error) {
 	clean := strings.ToLower(strings.ReplaceAll(text, " ", ""))
 	if strings.Trim(clean, "0123456789.") == "" {
 		clean += "s"
@@ -31,7 +31,7 @@ func (d Duration) String() string {
 
 // Set parses a flag's argument.
 func (d *Duration) Set(text string) error {
-	duration, err := ParseDuration(text)
+	duration, err := parseDuration(text)
 	*d = Duration(duration)
 	return err
 }

@@ -25,8 +25,8 @@ var (
 	multiples  = map[string]Size{"": 1, "k": KiB, "m": MiB, "g": GiB}
 )
 
-// ParseSize reads a size such as 65536, 64K, 64k, 1.5MiB or 1MB.
-func ParseSize(text string) (Size, error) {
+// parseSize reads a size such as 65536, 64K, 64k, 1.5MiB or 1MB.
+func parseSize(text string) (Size, error) {
 	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if parts == nil {
 		return 0, fmt.Errorf("%q is not a size: write bytes, or a number with K, M or G, such as 64K", text)
@@ -58,7 +58,7 @@ func (s Size) String() string {
 
 // Set parses a flag's argument.
 func (s *Size) Set(text string) (err error) {
-	*s, err = ParseSize(text)
+	*s, err = parseSize(text)
 	return err
 }
 

@@ -80,6 +80,6 @@ func (qp *QP) failRecv(status verbs.Status) {
 
 // RejectRecv completes the held receive with a fault that the queue pair survives.
 func (qp *QP) RejectRecv(work string, fault *Fault) {
-	_ = qp.Explain(work, fault) // Logged; the queue pair has no error to keep.
+	_ = qp.explain(work, fault) // Logged; the queue pair has no error to keep.
 	qp.failRecv(fault.Status)
 }

@@ -150,12 +150,12 @@ func (qp *QP) Fail(work string, fault *Fault, event verbs.EventType) {
 }
 
 func (qp *QP) enter(state verbs.State, work string, fault *Fault) {
-	qp.err, qp.draining = qp.Explain(work, fault), false
+	qp.err, qp.draining = qp.explain(work, fault), false
 	qp.state.Store(uint32(state))
 }
 
-// Explain counts and logs a fault in work, and returns the sentence.
-func (qp *QP) Explain(work string, fault *Fault) error {
+// explain counts and logs a fault in work, and returns the sentence.
+func (qp *QP) explain(work string, fault *Fault) error {
 	err := &verbs.WorkError{QPN: qp.Number, Work: work, Status: fault.Status, Reason: fault.Reason}
 	qp.Counters.Add(stats.FailedWork, 1)
 	qp.Host.Logger.Warn(err.Error())

@@ -49,7 +49,7 @@ type Header struct {
 // The reasons why a segment does not parse.
 var (
 	ErrShort   = errors.New("the segment is shorter than its header")
-	ErrVersion = errors.New("the segment is not of DDP version 1")
+	errVersion = errors.New("the segment is not of DDP version 1")
 )
 
 // Size returns the size of the header on the wire.
@@ -61,7 +61,7 @@ func (h *Header) Size() int {
 }
 
 // Parse fills h from the start of a segment, and returns the payload. Tagged is set even with
-// [ErrVersion].
+// errVersion.
 func (h *Header) Parse(b []byte) (payload []byte, err error) {
 	if len(b) < TaggedSize {
 		return nil, ErrShort
@@ -69,7 +69,7 @@ func (h *Header) Parse(b []byte) (payload []byte, err error) {
 	*h = Header{Tagged: b[0]&flagTagged != 0, Last: b[0]&flagLast != 0, Control: b[1]}
 	switch be := binary.BigEndian; {
 	case b[0]&versionBits != version:
-		return nil, ErrVersion
+		return nil, errVersion
 	case h.Tagged:
 		h.Sink = verbs.Remote{RKey: verbs.RKey(be.Uint32(b[2:])), Addr: verbs.Address(be.Uint64(b[6:]))}
 	case len(b) < UntaggedSize:

@@ -6,13 +6,13 @@ import (
 )
 
 const (
-	// BatchSize is about how many bytes a batch holds: enough to spread the cost of a system call,
+	// batchSize is about how many bytes a batch holds: enough to spread the cost of a system call,
 	// and few enough that the kernel finds them in the cache where the CRC left them.
-	BatchSize = 256 << 10
+	batchSize = 256 << 10
 	// A payload under copyBelow bytes costs less to copy than to give a vector's entry of its own.
 	copyBelow = 1024
 	// slack lets a batch that is not yet full take the largest FPDU, or the framing of many.
-	slack = BatchSize / 2
+	slack = batchSize / 2
 )
 
 // Batch collects FPDUs for one vectored write. Large payloads stay where they are.
@@ -28,7 +28,7 @@ type Batch struct {
 
 // NewBatch returns an empty batch.
 func NewBatch() *Batch {
-	return &Batch{framing: make([]byte, 0, BatchSize+slack), copies: make([]byte, BatchSize+slack)}
+	return &Batch{framing: make([]byte, 0, batchSize+slack), copies: make([]byte, batchSize+slack)}
 }
 
 // Reset empties the batch.
@@ -41,11 +41,11 @@ func (b *Batch) Reset() {
 func (b *Batch) Len() int { return b.size }
 
 // Full reports whether the batch should be written before more is added.
-func (b *Batch) Full() bool { return b.size >= BatchSize }
+func (b *Batch) Full() bool { return b.size >= batchSize }
 
 // Fit returns how many of n bytes to add to a batch that is not full, in payloads of up to each.
 func (b *Batch) Fit(n, each int) int {
-	return min(n, (BatchSize-b.size+each-1)/each*each)
+	return min(n, (batchSize-b.size+each-1)/each*each)
 }
 
 // Room returns a place for the n bytes that Fit has allowed, if they must be copied to be added.

@@ -18,8 +18,8 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// ErrCRC means that an FPDU was damaged on its way.
-var ErrCRC = errors.New("an FPDU has a wrong CRC")
+// errCRC means that an FPDU was damaged on its way.
+var errCRC = errors.New("an FPDU has a wrong CRC")
 
 // MaxRecord returns the largest record whose FPDU fits a TCP segment (the MULPDU).
 func MaxRecord(segmentSize int) int {
@@ -65,7 +65,7 @@ func (d *Deframer) Next(data []byte) (record, rest []byte, err error) {
 	}
 	covered := fpdu[:len(fpdu)-crcSize]
 	if d.CRC && crc32.Checksum(covered, castagnoli) != binary.LittleEndian.Uint32(fpdu[len(covered):]) {
-		return nil, nil, ErrCRC
+		return nil, nil, errCRC
 	}
 	return fpdu[lengthSize:][:binary.BigEndian.Uint16(fpdu)], rest, nil
 }

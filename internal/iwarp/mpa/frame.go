@@ -70,13 +70,13 @@ type Frame struct {
 	PrivateData []byte
 }
 
-// ErrNotMPA means that the other end of the TCP connection speaks something else.
-var ErrNotMPA = errors.New("the peer does not speak iWARP")
+// errNotMPA means that the other end of the TCP connection speaks something else.
+var errNotMPA = errors.New("the peer does not speak iWARP")
 
 // FrameSize returns the size of the whole frame that starts with header.
 func FrameSize(kind Kind, header []byte) (int, error) {
 	if len(header) < FrameHeaderSize || string(header[:len(kind)]) != string(kind) {
-		return 0, fmt.Errorf("%w: it sent %q, not %q", ErrNotMPA, header[:min(len(header), len(kind))], kind)
+		return 0, fmt.Errorf("%w: it sent %q, not %q", errNotMPA, header[:min(len(header), len(kind))], kind)
 	}
 	private := int(binary.BigEndian.Uint16(header[18:]))
 	if private > maxPrivateData {

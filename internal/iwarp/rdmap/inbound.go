@@ -61,7 +61,7 @@ func (s *Stream) receiveSegment(record []byte) {
 		return
 	}
 	var breach *breach
-	switch op := OpcodeOf(&h); {
+	switch op := opcodeOf(&h); {
 	case op == OpWrite:
 		breach = s.placeWrite(&h, payload)
 	case op == OpReadResponse:
@@ -85,7 +85,7 @@ func (s *Stream) receiveSegment(record []byte) {
 
 // checkForm refuses a segment whose layout is unknown.
 func checkForm(h *ddp.Header, err error) *breach {
-	switch op := OpcodeOf(h); {
+	switch op := opcodeOf(h); {
 	case errors.Is(err, ddp.ErrShort):
 		return invalid(Unspecified, "%w", err)
 	case err != nil && h.Tagged:
@@ -198,7 +198,7 @@ func (s *Stream) placeSend(h *ddp.Header, payload []byte) *breach {
 	if breach := s.settle(); breach != nil {
 		return breach
 	}
-	c, op := verbs.Completion{Op: verbs.OpRecv, Length: in.received}, &opcodes[OpcodeOf(h)]
+	c, op := verbs.Completion{Op: verbs.OpRecv, Length: in.received}, &opcodes[opcodeOf(h)]
 	if op.solicited {
 		c.Flags |= verbs.WasSolicited
 	}
@@ -228,7 +228,7 @@ func (s *Stream) terminated(payload []byte) {
 	case s.blames(&t):
 		s.qp.FailSend(fault)
 	default:
-		s.qp.Fail("an earlier "+OpcodeOf(&t.Segment).String(), fault, verbs.EventQPFatal)
+		s.qp.Fail("an earlier "+opcodeOf(&t.Segment).String(), fault, verbs.EventQPFatal)
 	}
 }
 

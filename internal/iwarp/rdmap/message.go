@@ -65,8 +65,8 @@ func (o Opcode) Header() ddp.Header {
 	return ddp.Header{Control: version | uint8(o), Tagged: opcodes[o].tagged, Queue: opcodes[o].queue}
 }
 
-// OpcodeOf returns a segment's opcode.
-func OpcodeOf(h *ddp.Header) Opcode { return Opcode(h.Control & opcodeBits) }
+// opcodeOf returns a segment's opcode.
+func opcodeOf(h *ddp.Header) Opcode { return Opcode(h.Control & opcodeBits) }
 
 // ReadRequest is the payload of an [OpReadRequest].
 type ReadRequest struct {

@@ -253,7 +253,7 @@ func (s *Stream) blames(t *Terminate) bool {
 	}
 	switch w := sq.Oldest(); w.Op {
 	case verbs.OpWrite:
-		return OpcodeOf(h) == OpWrite && h.Sink.RKey == w.Remote.RKey && uint64(h.Sink.Addr-w.Remote.Addr) < uint64(w.Length)
+		return opcodeOf(h) == OpWrite && h.Sink.RKey == w.Remote.RKey && uint64(h.Sink.Addr-w.Remote.Addr) < uint64(w.Length)
 	case verbs.OpRead:
 		if t.HasRead { // Linux quotes the request rightly, but not its sequence number.
 			return t.Read.Sink == sinkOf(o.readMSNDone+1)

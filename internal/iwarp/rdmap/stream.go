@@ -122,12 +122,12 @@ func (s *Stream) abort(b *breach, segment *ddp.Header, payload []byte) {
 	s.terminate = &Terminate{Cause: b.cause}
 	what, event := "incoming data", verbs.EventQPFatal
 	if segment != nil {
-		what = "incoming " + OpcodeOf(segment).String()
+		what = "incoming " + opcodeOf(segment).String()
 		// Readers tell the size of a quoted header from the error's type, so they must agree.
 		if quotable := b.cause != LocalCatastrophe && (!segment.Tagged || b.cause.status() == verbs.StatusRemoteAccess); quotable {
 			t := s.terminate
 			t.HasSegment, t.Segment, t.Length = true, *segment, uint16(segment.Size()+len(payload))
-			t.HasRead = OpcodeOf(segment) == OpReadRequest && t.Read.Parse(payload)
+			t.HasRead = opcodeOf(segment) == OpReadRequest && t.Read.Parse(payload)
 		}
 	}
 	switch b.fault.Status {

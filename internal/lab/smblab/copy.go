@@ -26,8 +26,8 @@ func WriteRandom(t testing.TB, path string, size int) {
 	}
 }
 
-// Checksums lists the files under dir on m, with their MD5 sums.
-func Checksums(t testing.TB, m lab.Machine, dir string) string {
+// checksums lists the files under dir on m, with their MD5 sums.
+func checksums(t testing.TB, m lab.Machine, dir string) string {
 	t.Helper()
 	return m.Sh(t, "cd %s; find . -type f -print0 | LC_ALL=C sort -z | xargs -0r md5sum", dir)
 }
@@ -52,17 +52,17 @@ func CopyThroughMount(t testing.TB, options string, size int, flags ...string) T
 			WriteRandom(t, filepath.Join(original, folder, fmt.Sprint("file ", i)), size)
 		}
 	}
-	want := Checksums(t, lab.Host, original)
+	want := checksums(t, lab.Host, original)
 
 	bridge := Serve(t, flags...)
 	mount, unmount := Mount(t, options)
 	const local = "/run/copy"
 	t.Cleanup(func() { lab.Guest.Run(t, "rm", "-rf", local) })
 	lab.Guest.Run(t, "cp", "-r", mount+"/original", local)
-	checkSame(t, "the guest's copy", Checksums(t, lab.Guest, local), want)
+	checkSame(t, "the guest's copy", checksums(t, lab.Guest, local), want)
 	lab.Guest.Run(t, "cp", "-r", local, mount+"/returned")
 	unmount()
-	checkSame(t, "the copy that came back", Checksums(t, lab.Host, filepath.Join(server.Files(), "returned")), want)
+	checkSame(t, "the copy that came back", checksums(t, lab.Host, filepath.Join(server.Files(), "returned")), want)
 	return bridge.Stop(t)
 }
 
@@ -73,11 +73,11 @@ func CopyThroughConnect(t testing.TB, dialect string, size int, flags ...string)
 	StartKSMBD(t)
 	original, returned := t.TempDir(), t.TempDir()
 	WriteRandom(t, filepath.Join(original, "large"), size)
-	want := Checksums(t, lab.Host, original)
+	want := checksums(t, lab.Host, original)
 
 	bridge := Connect(t, flags...)
 	lab.Host.Run(t, samba.Client(ConnectPort, fmt.Sprintf("put %s/large large; get large %s/large", original, returned), "-m", dialect)...)
-	checkSame(t, "ksmbd's copy", Checksums(t, lab.Guest, KSMBDFiles), want)
-	checkSame(t, "the copy that came back", Checksums(t, lab.Host, returned), want)
+	checkSame(t, "ksmbd's copy", checksums(t, lab.Guest, KSMBDFiles), want)
+	checkSame(t, "the copy that came back", checksums(t, lab.Host, returned), want)
 	return bridge.Stop(t)
 }

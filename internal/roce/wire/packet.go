@@ -61,9 +61,9 @@ func (m MSN) Next() MSN { return (m + 1) & mask24 }
 
 // Why a packet does not parse.
 var (
-	ErrTruncated = errors.New("packet is shorter than its headers")
-	ErrVersion   = errors.New("unknown transport header version")
-	ErrLength    = errors.New("packet length does not fit its opcode and pad count")
+	errTruncated = errors.New("packet is shorter than its headers")
+	errVersion   = errors.New("unknown transport header version")
+	errLength    = errors.New("packet length does not fit its opcode and pad count")
 )
 
 // Packet is a decoded packet. The opcode says which fields after the BTH's count.
@@ -100,10 +100,10 @@ var be = binary.BigEndian
 // payload, since a responder must answer such a request with a NAK.
 func (p *Packet) Parse(b []byte) error {
 	if len(b) < BTHSize+ICRCSize {
-		return ErrTruncated
+		return errTruncated
 	}
 	if b[1]&versionMask != 0 {
-		return ErrVersion
+		return errVersion
 	}
 	p.Opcode, p.Solicited = Opcode(b[0]), b[1]&solicitedBit != 0
 	p.PKey = PKey(be.Uint16(b[2:]))
@@ -111,12 +111,12 @@ func (p *Packet) Parse(b []byte) error {
 	last := be.Uint32(b[8:])
 	p.AckRequest, p.PSN = last&ackRequestBit != 0, verbs.PSN(last&mask24)
 
-	start, end := p.HeaderSize(), len(b)-ICRCSize-int(b[1]>>padShift&3)
+	start, end := p.headerSize(), len(b)-ICRCSize-int(b[1]>>padShift&3)
 	if end < start {
-		return ErrTruncated
+		return errTruncated
 	}
 	if len(b)%4 != 0 || end > start && p.Opcode.Defined() && !p.Opcode.Is(HasPayload) {
-		return ErrLength
+		return errLength
 	}
 	p.parseExtensions(b[BTHSize:start])
 	p.Payload = b[start:end]
@@ -152,11 +152,11 @@ func (p *Packet) parseExtensions(b []byte) {
 	}
 }
 
-// HeaderSize returns the size of all of the packet's headers.
-func (p *Packet) HeaderSize() int { return max(opcodes[p.Opcode].headers, BTHSize) }
+// headerSize returns the size of all of the packet's headers.
+func (p *Packet) headerSize() int { return max(opcodes[p.Opcode].headers, BTHSize) }
 
 // Size returns the size of the encoded packet, from BTH to ICRC.
-func (p *Packet) Size() int { return p.HeaderSize() + (len(p.Payload)+3)&^3 + ICRCSize }
+func (p *Packet) Size() int { return p.headerSize() + (len(p.Payload)+3)&^3 + ICRCSize }
 
 // AppendHeaders appends everything that precedes the payload, reserved bytes included.
 func (p *Packet) AppendHeaders(b []byte) []byte {

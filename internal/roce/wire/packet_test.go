@@ -63,12 +63,12 @@ func TestLayouts(t *testing.T) {
 
 func TestMalformedPackets(t *testing.T) {
 	for text, want := range map[string]error{
-		"04 40 ffff 00000002 00000000":                            ErrTruncated,
-		"0a 40 ffff 00000002 00000000 0000000000000000 00000000":  ErrTruncated,
-		"04 50 ffff 00000002 00000000 00000000":                   ErrTruncated,
-		"04 41 ffff 00000002 00000000 00000000":                   ErrVersion,
-		"04 40 ffff 00000002 00000000 61 00000000":                ErrLength,
-		"11 40 ffff 00000002 00000000 1f000000 61626364 00000000": ErrLength,
+		"04 40 ffff 00000002 00000000":                            errTruncated,
+		"0a 40 ffff 00000002 00000000 0000000000000000 00000000":  errTruncated,
+		"04 50 ffff 00000002 00000000 00000000":                   errTruncated,
+		"04 41 ffff 00000002 00000000 00000000":                   errVersion,
+		"04 40 ffff 00000002 00000000 61 00000000":                errLength,
+		"11 40 ffff 00000002 00000000 1f000000 61626364 00000000": errLength,
 	} {
 		if err := new(Packet).Parse(unhex(t, text)); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", text, err, want)

@@ -8,8 +8,8 @@ import (
 	"github.com/verbena-rdma/verbena/rds/internal/wire"
 )
 
-// ErrCongestionMap means that a congestion update has the wrong length.
-var ErrCongestionMap = errors.New("congestion map of the wrong size")
+// errCongestionMap means that a congestion update has the wrong length.
+var errCongestionMap = errors.New("congestion map of the wrong size")
 
 // Body is the payload of a message that has arrived, in one of two forms.
 type Body struct {
@@ -78,7 +78,7 @@ func (m *Machine) answer(ping *wire.Header) {
 func (m *Machine) receiveMap(h *wire.Header, body Body) error {
 	defer body.Owned.Release()
 	if h.Length != wire.CongestionMapSize {
-		return ErrCongestionMap
+		return errCongestionMap
 	}
 	var update wire.CongestionMap
 	copy(update[:], body.Borrowed)

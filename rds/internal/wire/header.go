@@ -41,9 +41,9 @@ const (
 
 // The ways in which a header can be wrong.
 var (
-	ErrShort    = errors.New("too short for an RDS header")
-	ErrChecksum = errors.New("wrong header checksum")
-	ErrLength   = errors.New("header announces more than the 1 MiB that a message can have")
+	errShort    = errors.New("too short for an RDS header")
+	errChecksum = errors.New("wrong header checksum")
+	errLength   = errors.New("header announces more than the 1 MiB that a message can have")
 )
 
 // Header describes a message. Each fragment repeats it, with the length of the whole.
@@ -65,14 +65,14 @@ func (h *Header) IsAck() bool {
 // Parse fills h from the start of b. A checksum of zero stands for none.
 func (h *Header) Parse(b []byte) (rest []byte, err error) {
 	if len(b) < HeaderSize {
-		return nil, ErrShort
+		return nil, errShort
 	}
 	if binary.BigEndian.Uint16(b[checksumAt:]) != 0 && checksum(b) != 0 {
-		return nil, ErrChecksum
+		return nil, errChecksum
 	}
 	length := binary.BigEndian.Uint32(b[16:])
 	if length > MaxMessage {
-		return nil, ErrLength
+		return nil, errLength
 	}
 	h.Sequence, h.Ack = Sequence(binary.BigEndian.Uint64(b)), Sequence(binary.BigEndian.Uint64(b[8:]))
 	h.Length = int(length)

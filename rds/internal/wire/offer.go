@@ -29,8 +29,8 @@ const (
 
 func (v Version) String() string { return fmt.Sprintf("%d.%d", v>>8, v&0xff) }
 
-// ErrShortOffer means that private data ends before an [Offer] does.
-var ErrShortOffer = errors.New("private data is too short for RDS")
+// errShortOffer means that private data ends before an [Offer] does.
+var errShortOffer = errors.New("private data is too short for RDS")
 
 // Offer is the private data of a request for an RDMA connection, and of its reply.
 type Offer struct {
@@ -56,7 +56,7 @@ func NewOffer(source, dest netip.Addr, version Version) Offer {
 func (o *Offer) Parse(b []byte, via netip.Addr) error {
 	size := via.BitLen() / 8
 	if len(b) < 2*size+24 {
-		return ErrShortOffer
+		return errShortOffer
 	}
 	o.Source, _ = netip.AddrFromSlice(b[:size])
 	o.Dest, _ = netip.AddrFromSlice(b[size : 2*size])

@@ -47,7 +47,7 @@ func TestEveryFlippedBitIsCaught(t *testing.T) {
 	for bit := range 8 * HeaderSize {
 		b := decode(linuxCookie)
 		b[bit/8] ^= 1 << (bit % 8)
-		if _, err := new(Header).Parse(b); !errors.Is(err, ErrChecksum) {
+		if _, err := new(Header).Parse(b); !errors.Is(err, errChecksum) {
 			t.Errorf("bit %d: %v", bit, err)
 		}
 	}

@@ -37,8 +37,8 @@ const (
 // fewCredits is the most that a peer may give at once and still expect us to spend them all.
 const fewCredits = 3
 
-// ErrNoCredit means that the peer sent a message for which it held no credit.
-var ErrNoCredit = errors.New("it sent a message without a credit")
+// errNoCredit means that the peer sent a message for which it held no credit.
+var errNoCredit = errors.New("it sent a message without a credit")
 
 // Credits counts the send credits of both sides. Every message costs its sender one, and the last
 // may only go on a message that grants some (MS-SMBD 3.1.5.1).
@@ -66,7 +66,7 @@ func (c *Credits) Held() (ours, theirs int) { return c.ours, c.theirs }
 // Received accounts for a message of the peer's, whose receive must be posted again before Spend.
 func (c *Credits) Received(requested, granted int) error {
 	if c.theirs == 0 {
-		return ErrNoCredit
+		return errNoCredit
 	}
 	c.theirs--
 	c.window = min(c.limit, requested)

@@ -134,7 +134,7 @@ func TestPeerCannotOverspendOrOverflow(t *testing.T) {
 	if err := errors.Join(credits.Received(2, 65535), credits.Received(2, 65535)); err != nil {
 		t.Fatal(err)
 	}
-	if err := credits.Received(2, 0); !errors.Is(err, ErrNoCredit) {
+	if err := credits.Received(2, 0); !errors.Is(err, errNoCredit) {
 		t.Errorf("a third message gave %v", err)
 	}
 	if ours, _ := credits.Held(); ours != 65535 {

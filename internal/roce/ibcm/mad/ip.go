@@ -20,8 +20,8 @@ func (s ServiceID) Port(space uint16) (uint16, bool) {
 // IPHeaderSize is how much of a request's private data its [IPHeader] takes.
 const IPHeaderSize = 36
 
-// ErrIPHeader means that a request's private data does not start with an [IPHeader].
-var ErrIPHeader = errors.New("request has no version 0 IP header")
+// errIPHeader means that a request's private data does not start with an [IPHeader].
+var errIPHeader = errors.New("request has no version 0 IP header")
 
 // IPHeader starts the private data of a request. Its addresses are of one family.
 type IPHeader struct {
@@ -49,7 +49,7 @@ func (h *IPHeader) Append(b []byte) []byte {
 // Parse fills h from the start of b, and returns the rest.
 func (h *IPHeader) Parse(b []byte) (rest []byte, err error) {
 	if len(b) < IPHeaderSize || b[0] != 0 {
-		return nil, ErrIPHeader
+		return nil, errIPHeader
 	}
 	var source netip.Addr
 	switch b[1] >> 4 {
@@ -58,7 +58,7 @@ func (h *IPHeader) Parse(b []byte) (rest []byte, err error) {
 	case 6:
 		source, h.Dest = netip.AddrFrom16([16]byte(b[4:])), netip.AddrFrom16([16]byte(b[20:]))
 	default:
-		return nil, ErrIPHeader
+		return nil, errIPHeader
 	}
 	h.Source = netip.AddrPortFrom(source, binary.BigEndian.Uint16(b[2:]))
 	return b[IPHeaderSize:], nil

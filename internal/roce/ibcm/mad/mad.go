@@ -20,8 +20,8 @@ const (
 
 // Why a datagram cannot be parsed.
 var (
-	ErrShort     = errors.New("management datagram is too short")
-	ErrNotCM     = errors.New("management datagram is not a version 2 CM message")
+	errShort     = errors.New("management datagram is too short")
+	errNotCM     = errors.New("management datagram is not a version 2 CM message")
 	ErrAttribute = errors.New("CM message is of an unsupported kind")
 )
 
@@ -65,10 +65,10 @@ func Encode(tid TID, message Message) []byte {
 // Parse decodes a datagram. The message's private data aliases b.
 func Parse(b []byte) (TID, Message, error) {
 	if len(b) < Size {
-		return 0, nil, ErrShort
+		return 0, nil, errShort
 	}
 	if binary.BigEndian.Uint32(b) != prefix {
-		return 0, nil, ErrNotCM
+		return 0, nil, errNotCM
 	}
 	var message Message
 	switch attribute(binary.BigEndian.Uint16(b[attributeOffset:])) {

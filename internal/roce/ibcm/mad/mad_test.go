@@ -97,8 +97,8 @@ func TestRefusals(t *testing.T) {
 		return datagram
 	}
 	for want, datagram := range map[error][]byte{
-		ErrShort:     captured(t, "rtu")[:Size-1],
-		ErrNotCM:     with(2, 1),
+		errShort:     captured(t, "rtu")[:Size-1],
+		errNotCM:     with(2, 1),
 		ErrAttribute: with(attributeOffset+1, 0x19), // LAP, which loads an alternate path
 	} {
 		if _, _, err := Parse(datagram); !errors.Is(err, want) {
