@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -84,7 +85,7 @@ func TestClosingADeviceEndsEveryWaitAndTellsThePeers(t *testing.T) {
 		incoming := w.startDial(w.newEnd(w.client, verbs.RC), service, cm.Params{})
 		unanswered := w.next()
 		outgoing := w.startDial(w.newEnd(w.server, verbs.RC), netip.MustParseAddrPort("10.0.0.99:1"), cm.Params{})
-		listening := start(func() (*cm.Request, error) { return w.listener.Next(w.Context()) })
+		listening := verbstest.Go(func() (*cm.Request, error) { return w.listener.Next(w.Context()) })
 		time.Sleep(latency)
 		w.must(w.server.Device().Close())
 

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/verbena-rdma/verbena/cm"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -49,9 +50,7 @@ func (w *world) must(err error) {
 
 func (w *world) expect(err, want error) {
 	w.Helper()
-	if !errors.Is(err, want) {
-		w.Fatalf("got the error %v, want %v", err, want)
-	}
+	verbstest.Is(w, err, want)
 }
 
 func (w *world) expectRejected(err error, want cm.Reason) (privateData []byte) {
@@ -118,23 +117,8 @@ func (e *end) expectMessageFrom(peer *end) {
 	}
 }
 
-// start runs call in the background, and returns a function that waits for its results.
-func start[T any](call func() (T, error)) func() (T, error) {
-	var value T
-	var err error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		value, err = call()
-	}()
-	return func() (T, error) {
-		<-done
-		return value, err
-	}
-}
-
 func (w *world) startDial(e *end, remote netip.AddrPort, params cm.Params) func() (*cm.Conn, error) {
-	return start(func() (*cm.Conn, error) { return cm.Dial(w.Context(), e.QP, remote, params) })
+	return verbstest.Go(func() (*cm.Conn, error) { return cm.Dial(w.Context(), e.QP, remote, params) })
 }
 
 func (w *world) next() *cm.Request {

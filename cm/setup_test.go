@@ -12,6 +12,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -121,7 +122,7 @@ func TestDataStandsInForALostRTU(t *testing.T) {
 		w.network.Drop(simnet.Match{Kind: simnet.RTU})
 		dialing := w.startDial(client, service, cm.Params{})
 		request := w.next()
-		accepting := start(func() (*cm.Conn, error) { return request.Accept(w.Context(), server.QP, cm.Params{}) })
+		accepting := verbstest.Go(func() (*cm.Conn, error) { return request.Accept(w.Context(), server.QP, cm.Params{}) })
 		_, err := dialing()
 		w.must(err)
 		server.expectMessageFrom(client)
@@ -139,7 +140,7 @@ func TestCancelledDialIsWithdrawn(t *testing.T) {
 			defer cancel()
 			return cm.Dial(ctx, client.QP, service, cm.Params{})
 		}
-		dialing := start(abandon)
+		dialing := verbstest.Go(abandon)
 		request := w.next()
 		_, err := dialing()
 		w.expect(err, context.DeadlineExceeded)
@@ -220,7 +221,7 @@ func TestManyConnectionsAtOnceOnABadNetwork(t *testing.T) {
 		}
 		for range count {
 			request, server := w.next(), w.newEnd(w.server, verbs.RC)
-			pending = append(pending, start(func() (*cm.Conn, error) { return request.Accept(w.Context(), server.QP, cm.Params{}) }))
+			pending = append(pending, verbstest.Go(func() (*cm.Conn, error) { return request.Accept(w.Context(), server.QP, cm.Params{}) }))
 		}
 		byAddr := map[[2]netip.AddrPort]*cm.Conn{}
 		for _, wait := range pending {
@@ -272,7 +273,7 @@ func TestDatagramService(t *testing.T) {
 		if listener.Addr() != service {
 			w.Errorf("listening on %v", listener.Addr())
 		}
-		resolving := start(resolve)
+		resolving := verbstest.Go(resolve)
 		lookup, err := listener.Next(w.Context())
 		w.must(err)
 		w.must(lookup.Reject([]byte("nobody")))
@@ -281,7 +282,7 @@ func TestDatagramService(t *testing.T) {
 			w.Errorf("private data is %q", got)
 		}
 
-		resolving = start(resolve)
+		resolving = verbstest.Go(resolve)
 		lookup, err = listener.Next(w.Context())
 		w.must(err)
 		w.must(lookup.Accept(server.QP, []byte("me")))
@@ -309,7 +310,7 @@ func TestAQueuePairOfAnotherDeviceAnswersNothing(t *testing.T) {
 		w.must(err)
 		defer listener.Close()
 		client := w.newEnd(w.client, verbs.UD)
-		resolving := start(func() (*cm.Service, error) { return cm.Resolve(w.Context(), client.QP, service, cm.Params{}) })
+		resolving := verbstest.Go(func() (*cm.Service, error) { return cm.Resolve(w.Context(), client.QP, service, cm.Params{}) })
 		lookup, err := listener.Next(w.Context())
 		w.must(err)
 		w.expect(lookup.Accept(w.newEnd(other, verbs.UD).QP, nil), verbs.ErrInvalid)

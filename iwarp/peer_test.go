@@ -187,12 +187,5 @@ func startDialingPeer(t *testing.T, config iwarp.Config, params cm.Params) (e *v
 	return e, newPeer(t, must(listener.Accept())), dialed
 }
 
-func expectError(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got the error %v, want %v", err, want)
-	}
-}
-
 // briefly is a time limit for the tests in which it must pass.
 const briefly = 100 * time.Millisecond

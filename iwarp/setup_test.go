@@ -145,14 +145,14 @@ func TestAStalledInitiatorIsDroppedAtTheDeadline(t *testing.T) {
 	p.write(request)
 	p.read(24) // The reply, after which the ready-to-receive message never comes.
 	p.expectEnd()
-	expectError(t, accepted(), cm.ErrTimeout)
+	verbstest.Is(t, accepted(), cm.ErrTimeout)
 }
 
 func TestAStalledResponderIsDroppedAtTheDeadline(t *testing.T) {
 	e, p, dialed := startDialingPeer(t, iwarp.Config{SetupTimeout: 2 * briefly}, cm.Params{})
 	p.read(24)
 	p.write([]byte(replyKey))
-	expectError(t, dialed(), cm.ErrTimeout)
+	verbstest.Is(t, dialed(), cm.ErrTimeout)
 	p.expectEnd()
 	if state := e.QP.State(); state != verbs.StateInit {
 		t.Errorf("the QP is in %v", state)
@@ -252,15 +252,15 @@ func TestWhatTCPCannotDoIsRefused(t *testing.T) {
 	self, config := e.Device.GIDs()[0], e.QP.Config()
 	for _, config.Type = range []verbs.QPType{verbs.UC, verbs.UD} {
 		_, err := e.PD.CreateQP(config)
-		expectError(t, err, errors.ErrUnsupported)
+		verbstest.Is(t, err, errors.ErrUnsupported)
 	}
 	_, err := e.PD.CreateAH(verbs.Path{Dest: self})
-	expectError(t, err, errors.ErrUnsupported)
+	verbstest.Is(t, err, errors.ErrUnsupported)
 	_, err = cm.ListenDatagram(e.Device, netip.AddrPort{})
-	expectError(t, err, errors.ErrUnsupported)
-	expectError(t, e.StartDial(netip.AddrPortFrom(self, verbstest.Listen(t, e.Device).Addr().Port()), cm.Params{MTU: verbs.MTU1024})(), errors.ErrUnsupported)
-	expectError(t, e.QP.Modify(verbs.ToRTR{Path: verbs.Path{Dest: self}, MTU: verbs.MTU1024}), errors.ErrUnsupported)
-	expectError(t, e.QP.Modify(verbs.ToRTR{}, verbs.ToRTS{}), errors.ErrUnsupported)
+	verbstest.Is(t, err, errors.ErrUnsupported)
+	verbstest.Is(t, e.StartDial(netip.AddrPortFrom(self, verbstest.Listen(t, e.Device).Addr().Port()), cm.Params{MTU: verbs.MTU1024})(), errors.ErrUnsupported)
+	verbstest.Is(t, e.QP.Modify(verbs.ToRTR{Path: verbs.Path{Dest: self}, MTU: verbs.MTU1024}), errors.ErrUnsupported)
+	verbstest.Is(t, e.QP.Modify(verbs.ToRTR{}, verbs.ToRTS{}), errors.ErrUnsupported)
 }
 
 func TestOpenRefusesABadConfig(t *testing.T) {
@@ -269,7 +269,7 @@ func TestOpenRefusesABadConfig(t *testing.T) {
 		{Addrs: []netip.Addr{netip.IPv4Unspecified()}}, {Addrs: make([]netip.Addr, 1)},
 	} {
 		_, err := iwarp.Open(config)
-		expectError(t, err, verbs.ErrInvalid)
+		verbstest.Is(t, err, verbs.ErrInvalid)
 	}
 	_, err := iwarp.Open(iwarp.Config{Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}})
 	if err == nil || !strings.Contains(err.Error(), "not an address of this host") {

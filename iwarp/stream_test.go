@@ -204,7 +204,7 @@ func TestMessagesAllocateNothing(t *testing.T) {
 			must(a.QP.PostSend(sends...))
 			must(b.RecvCQ.Wait(ctx, done))
 			must(a.SendCQ.Wait(ctx, done))
-			check(t, done[0].Err())
+			verbstest.Check(t, done[0].Err()) // Through the variable check, its arguments would be allocated.
 		})
 		if allocations != 0 {
 			t.Errorf("%v allocations for three messages of %d bytes", allocations, n)

@@ -117,7 +117,7 @@ func TestABadSegmentDrawsItsTerminateAndTouchesNoMemory(t *testing.T) {
 				t.Errorf("the Terminate quotes %x, want %x", got, want)
 			}
 			<-g.Conn.Done()
-			expectError(t, g.Conn.Err(), g.QP.Err())
+			verbstest.Is(t, g.Conn.Err(), g.QP.Err())
 		})
 	}
 }
@@ -151,7 +151,7 @@ func TestOneReadTooManyDrawsATerminate(t *testing.T) {
 	const n = 32 << 20 // More than the sockets hold, so that the first is still being answered.
 	source := must(e.PD.Register(make([]byte, n), verbs.RemoteRead)).Remote()
 	p.write(fpdus(readRequest(1, source, n), readRequest(2, source, 1), readRequest(3, source, 1)))
-	expectError(t, e.AwaitFailure(), verbs.StatusRemoteInvalidRequest)
+	verbstest.Is(t, e.AwaitFailure(), verbs.StatusRemoteInvalidRequest)
 	p.expectTerminate(ddp, untaggedBuffer, 2)
 }
 
@@ -197,7 +197,7 @@ func TestThePeersTerminateIsExplained(t *testing.T) {
 	e.Expect(e.RecvCQ, 1, verbs.StatusFlushed)
 	e.ExpectEvent(verbs.Event{Type: verbs.EventQPFatal, QP: e.QP})
 	<-e.Conn.Done()
-	expectError(t, e.Conn.Err(), cm.ErrDisconnected)
+	verbstest.Is(t, e.Conn.Err(), cm.ErrDisconnected)
 	const want = "an earlier SEND: remote invalid request error: the peer terminated the connection: " +
 		"no receive was posted, and iWARP does not retry (layer 1, type 2, code 0x02)"
 	if got := e.Conn.Err().Error(); !strings.HasSuffix(got, want) {

@@ -1,7 +1,6 @@
 package roce_test
 
 import (
-	"bytes"
 	"context"
 	"math/rand/v2"
 	"net/netip"
@@ -10,6 +9,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/verbena-rdma/verbena/internal/hostaddr"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -28,19 +29,9 @@ type host struct {
 	cq   verbs.CQ
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[T any](value T, err error) T { return verbstest.Must(value, err) }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = verbstest.Check
 
 func newHost(t testing.TB, dev verbs.Device) *host {
 	t.Cleanup(func() { check(t, dev.Close()) })
@@ -51,13 +42,8 @@ func simHost(t testing.TB, network *simnet.Network) *host {
 	return newHost(t, must(network.Open(roce.Config{})))
 }
 
-// loopbackAddr returns an address that no other test is likely to have.
-func loopbackAddr() netip.Addr {
-	return netip.AddrFrom4([4]byte{127, 1 + rand.N[byte](250), rand.N[byte](255), 1 + rand.N[byte](250)})
-}
-
 func socketHost(t testing.TB, config roce.Config) *host {
-	config.Addrs = []netip.Addr{loopbackAddr()}
+	config.Addrs = []netip.Addr{hostaddr.RandomLoopback()}
 	return newHost(t, must(roce.Open(config)))
 }
 
@@ -143,20 +129,6 @@ func noise(n int) []byte {
 	return b
 }
 
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s is %v, want %v", what, got, want)
-	}
-}
-
-func sameBytes(t testing.TB, what string, got, want []byte) {
-	t.Helper()
-	if !bytes.Equal(got, want) {
-		t.Errorf("%s differs from what it should be", what)
-	}
-}
-
 // roundTrip WRITEs size bytes from a to b, READs them back, SENDs them, and compares each copy.
 func roundTrip(a, b *host, x, y verbs.QP, size int) {
 	a.t.Helper()
@@ -171,10 +143,10 @@ func roundTrip(a, b *host, x, y verbs.QP, size int) {
 		a.expect(ok, ok, ok, ok)
 	} else {
 		a.expect(ok, ok, ok)
-		equal(a.t, "the length received", b.expect(ok).Length, size)
+		verbstest.Equal(a.t, "the length received", b.expect(ok).Length, size)
 	}
 	for _, mr := range []verbs.MR{target, back, inbox} {
-		sameBytes(a.t, "a copy", mr.Buffer().Bytes, source.Buffer().Bytes)
+		verbstest.SameBytes(a.t, "a copy", mr.Buffer().Bytes, source.Buffer().Bytes)
 		check(a.t, mr.Close())
 	}
 	check(a.t, source.Close())

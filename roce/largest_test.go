@@ -8,6 +8,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -26,9 +27,9 @@ func TestLargestMessage(t *testing.T) {
 		request.Buffers = append(request.Buffers, source.Slice(i, size/pieces))
 	}
 	must(x.PostSend(request))
-	equal(t, "the length", a.expect(ok).Length, size)
+	verbstest.Equal(t, "the length", a.expect(ok).Length, size)
 	for i, buffer := range request.Buffers {
-		sameBytes(t, "a piece", target.Slice(i*size/pieces, size/pieces).Bytes, buffer.Bytes)
+		verbstest.SameBytes(t, "a piece", target.Slice(i*size/pieces, size/pieces).Bytes, buffer.Bytes)
 	}
 	request.Buffers[0] = source.Slice(0, size/pieces+1)
 	if _, err := x.PostSend(request); !errors.As(err, new(*verbs.LimitError)) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -118,7 +119,7 @@ func (c *connection) post(rng *rand.Rand) {
 		fallthrough
 	default:
 		c.reading = c.reading || op == verbs.OpRead
-		effect = func() { sameBytes(c.t, "the result of a "+op.String(), data, before) }
+		effect = func() { verbstest.SameBytes(c.t, "the result of a "+op.String(), data, before) }
 	}
 	c.sends = append(c.sends, effect)
 	must(c.x.PostSend(request))
@@ -127,7 +128,7 @@ func (c *connection) post(rng *rand.Rand) {
 func (c *connection) expectReceive(data []byte) {
 	inbox := c.to.register(make([]byte, len(data)))
 	must(c.y.PostRecv(verbs.RecvWR{ID: verbs.WRID(len(c.receives)), Buffers: whole(inbox)}))
-	c.receives = append(c.receives, func() { sameBytes(c.t, "a message", inbox.Buffer().Bytes, data) })
+	c.receives = append(c.receives, func() { verbstest.SameBytes(c.t, "a message", inbox.Buffer().Bytes, data) })
 }
 
 func (c *connection) tearDown(rng *rand.Rand) {
@@ -164,12 +165,12 @@ func (c *connection) completed(h *host, one verbs.Completion) {
 
 func (c *connection) finish() {
 	if !c.closed {
-		equal(c.t, "the number of send completions", c.sent, len(c.sends))
+		verbstest.Equal(c.t, "the number of send completions", c.sent, len(c.sends))
 	}
 	if !c.closed && (!c.sendFailed || c.y.State() == verbs.StateError) {
-		equal(c.t, "the number of receive completions", c.received, len(c.receives))
+		verbstest.Equal(c.t, "the number of receive completions", c.received, len(c.receives))
 	}
 	if !c.closed && !c.sendFailed {
-		sameBytes(c.t, "the target", c.target.Buffer().Bytes, c.memory)
+		verbstest.SameBytes(c.t, "the target", c.target.Buffer().Bytes, c.memory)
 	}
 }

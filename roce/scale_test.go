@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/faults"
 	"github.com/verbena-rdma/verbena/internal/device"
 	"github.com/verbena-rdma/verbena/internal/doorbell"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -67,7 +68,7 @@ func postThrough(t *testing.T, shape doorbell.Shape, each int) verbs.Counters {
 					left -= n
 				}
 			}
-			equal(t, "the number of surplus completions", cq.Poll(done), 0)
+			verbstest.Equal(t, "the number of surplus completions", cq.Poll(done), 0)
 		})
 	}
 	group.Wait()
@@ -168,7 +169,7 @@ func TestAPathIsResolvedOnceAndReleasedWithItsLastQP(t *testing.T) {
 		roundTrip(a, b, x, y, 100_000)
 		check(t, errors.Join(x.Close(), second.Modify(verbs.ToReset{})))
 		counters := a.Counters()
-		equal(t, "path_resolutions", counters["path_resolutions"], resolutions+1)
-		equal(t, "path_hits", counters["path_hits"], counters["sent_pkts"])
+		verbstest.Equal(t, "path_resolutions", counters["path_resolutions"], resolutions+1)
+		verbstest.Equal(t, "path_hits", counters["path_hits"], counters["sent_pkts"])
 	}
 }

@@ -57,11 +57,11 @@ func TestDatagramsCarryTheirIPHeader(t *testing.T) {
 			inbox := b.postRecv(y, verbs.GRHSize+3)
 			must(x.PostSend(a.datagram([]byte("abc"), dest, y.Number(), qkey)))
 			a.expect(ok)
-			equal(t, "the completion", b.next(), verbs.Completion{
+			verbstest.Equal(t, "the completion", b.next(), verbs.Completion{
 				QPN: y.Number(), Op: verbs.OpRecv, Length: 43, Flags: verbs.HasGRH | verbs.HasImm, Imm: 77, Source: source, SourceQPN: x.Number(),
 			})
-			equal(t, "the IP version", int(inbox[layout.start]>>4), layout.version)
-			equal(t, "the IP length", int(binary.BigEndian.Uint16(inbox[layout.lengthAt:])), layout.length)
+			verbstest.Equal(t, "the IP version", int(inbox[layout.start]>>4), layout.version)
+			verbstest.Equal(t, "the IP length", int(binary.BigEndian.Uint16(inbox[layout.lengthAt:])), layout.length)
 			if want := string(source.AsSlice()) + string(dest.AsSlice()) + "abc"; !strings.HasSuffix(string(inbox), want) {
 				t.Errorf("received %x, want it to end in %x", inbox, want)
 			}
@@ -84,13 +84,13 @@ func TestUndeliverableDatagramsAreDropped(t *testing.T) {
 		b.expectNothing()
 		send(2, qkey)
 		b.expect(verbs.StatusLocalLength)
-		sameBytes(t, "the short receive", short, make([]byte, len(short)))
+		verbstest.SameBytes(t, "the short receive", short, make([]byte, len(short)))
 		b.postRecv(y, verbs.GRHSize+4096)
 		send(4096, 1<<31) // The sender's own Q_Key.
 		b.expect(ok)
-		equal(t, "wrong_qkey", y.Counters()["wrong_qkey"], 1)
-		equal(t, "the receiver's dropped_messages", y.Counters()["dropped_messages"], 2)
-		equal(t, "the sender's dropped_messages", x.Counters()["dropped_messages"], 1)
+		verbstest.Equal(t, "wrong_qkey", y.Counters()["wrong_qkey"], 1)
+		verbstest.Equal(t, "the receiver's dropped_messages", y.Counters()["dropped_messages"], 2)
+		verbstest.Equal(t, "the sender's dropped_messages", x.Counters()["dropped_messages"], 1)
 	})
 }
 
@@ -108,7 +108,7 @@ func TestMulticastReachesEveryAttachedQPOnce(t *testing.T) {
 		}
 		check(t, first.DetachMulticast(group))
 		must(x.PostSend(a.datagram(nil, group, verbs.MulticastQPN, qkey)))
-		equal(t, "the receiver", b.expect(ok).QPN, second.Number())
+		verbstest.Equal(t, "the receiver", b.expect(ok).QPN, second.Number())
 		b.expectNothing()
 		if err := first.DetachMulticast(group); !errors.Is(err, verbs.ErrInvalid) {
 			t.Errorf("detaching twice gave %v", err)
@@ -141,8 +141,8 @@ func TestUCDropsAMessageWithAGapAndKeepsTheReceive(t *testing.T) {
 			inbox, second := b.postRecv(y, 10000), noise(9000)
 			must(x.PostSend(verbs.SendWR{Buffers: whole(a.register(noise(10000)))}, verbs.SendWR{Buffers: whole(a.register(second))}))
 			a.expect(ok, ok)
-			sameBytes(t, "the message", inbox[:b.expect(ok).Length], second)
-			equal(t, "packets sent in answer", b.Counters()["sent_pkts"], 0)
+			verbstest.SameBytes(t, "the message", inbox[:b.expect(ok).Length], second)
+			verbstest.Equal(t, "packets sent in answer", b.Counters()["sent_pkts"], 0)
 		})
 	}
 }
@@ -155,8 +155,8 @@ func TestUCSurvivesABadKeyAndHasNoRead(t *testing.T) {
 		must(x.PostSend(
 			verbs.SendWR{Op: verbs.OpWriteImm, Imm: 1, Buffers: whole(source), Remote: target.Remote().Add(1)},
 			verbs.SendWR{Op: verbs.OpWriteImm, Imm: 2, Buffers: whole(source), Remote: target.Remote()}))
-		equal(t, "the immediate", b.expect(ok).Imm, 2)
-		sameBytes(t, "the target", target.Buffer().Bytes, source.Buffer().Bytes)
+		verbstest.Equal(t, "the immediate", b.expect(ok).Imm, 2)
+		verbstest.SameBytes(t, "the target", target.Buffer().Bytes, source.Buffer().Bytes)
 		if _, err := x.PostSend(verbs.SendWR{Op: verbs.OpRead}); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("a READ gave %v", err)
 		}
@@ -168,7 +168,7 @@ func TestSQEStopsSendsAndNotReceives(t *testing.T) {
 		x, y := usual.connect(a, b, verbs.UC, 4)
 		must(x.PostSend(verbs.SendWR{Buffers: []verbs.Buffer{{Bytes: noise(1), LKey: 1}}}, verbs.SendWR{}))
 		a.expect(verbs.StatusLocalProtection, verbs.StatusFlushed)
-		equal(t, "the state", x.State(), verbs.StateSQE)
+		verbstest.Equal(t, "the state", x.State(), verbs.StateSQE)
 		must(x.PostSend(verbs.SendWR{}))
 		a.expect(verbs.StatusFlushed)
 		a.postRecv(x, 0)
@@ -188,8 +188,8 @@ func TestSQDFinishesWhatHasBegunAndHoldsTheRest(t *testing.T) {
 		must(x.PostSend(write, write))
 		check(t, x.Modify(verbs.ToSQD{}))
 		must(x.PostSend(write))
-		equal(t, "the event", must(a.NextEvent(t.Context())), verbs.Event{Type: verbs.EventSQDrained, QP: x})
-		equal(t, "completions by then", a.cq.Poll(make([]verbs.Completion, 3)), 1)
+		verbstest.Equal(t, "the event", must(a.NextEvent(t.Context())), verbs.Event{Type: verbs.EventSQDrained, QP: x})
+		verbstest.Equal(t, "completions by then", a.cq.Poll(make([]verbs.Completion, 3)), 1)
 		a.expectNothing()
 		check(t, x.Modify(verbs.Resume{}))
 		a.expect(ok, ok)
@@ -218,7 +218,7 @@ func TestAResetQPServesAnotherPeer(t *testing.T) {
 
 func TestRefusedTransitionsSayWhy(t *testing.T) {
 	h := simHost(t, simnet.New(simnet.Config{MTU: 1500}))
-	equal(t, "the device's MTU", h.Info().MTU, verbs.MTU1024)
+	verbstest.Equal(t, "the device's MTU", h.Info().MTU, verbs.MTU1024)
 	qp, peer := h.newQP(verbs.RC, 1), verbs.Path{Dest: netip.MustParseAddr("10.9.9.9")}
 	check(t, qp.Modify(verbs.ToInit{}))
 	for want, transition := range map[string]verbs.Transition{

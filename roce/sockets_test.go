@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/hostaddr"
 	"github.com/verbena-rdma/verbena/internal/roce/icrc"
 	"github.com/verbena-rdma/verbena/internal/roce/link"
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -35,7 +37,7 @@ func TestTransfersOverLoopback(t *testing.T) {
 					roundTrip(a, b, x, y, size)
 				}
 			}
-			equal(t, "icrc_err", a.Counters()["icrc_err"] > 0, config.Faults.Corrupt > 0)
+			verbstest.Equal(t, "icrc_err", a.Counters()["icrc_err"] > 0, config.Faults.Corrupt > 0)
 		})
 	}
 }
@@ -62,7 +64,7 @@ func TestManySendersIntoASmallBuffer(t *testing.T) {
 		})
 		finish = append(finish, func() {
 			h.expect(make([]verbs.Status, each)...)
-			sameBytes(t, "the target", target.Buffer().Bytes, bytes.Repeat(data, each))
+			verbstest.SameBytes(t, "the target", target.Buffer().Bytes, bytes.Repeat(data, each))
 		})
 	}
 	for _, step := range append(start, finish...) {
@@ -90,7 +92,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 	for range 20 {
 		round()
 	}
-	equal(t, "allocations for 200 packets", testing.AllocsPerRun(50, round), 0)
+	verbstest.Equal(t, "allocations for 200 packets", testing.AllocsPerRun(50, round), 0)
 	check(t, x.Err())
 }
 
@@ -101,7 +103,7 @@ type stranger struct {
 }
 
 func newStranger(t *testing.T, to netip.Addr) stranger {
-	conn := must(net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopbackAddr(), link.Port))))
+	conn := must(net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(hostaddr.RandomLoopback(), link.Port))))
 	t.Cleanup(func() { conn.Close() })
 	return stranger{conn, to}
 }
@@ -157,14 +159,14 @@ func TestBadPacketsAreCountedAndDropped(t *testing.T) {
 	for name, want := range map[verbs.Counter]uint64{
 		"icrc_err": 1, "malformed_pkts": 2, "wrong_source": 1, "wrong_pkey": 1, "unknown_qp": 1, "wrong_state": 1, "rcvd_pkts": 1,
 	} {
-		equal(t, string(name), counters[name], want)
+		verbstest.Equal(t, string(name), counters[name], want)
 	}
-	sameBytes(t, "the target", target.Buffer().Bytes, make([]byte, 4))
+	verbstest.SameBytes(t, "the target", target.Buffer().Bytes, make([]byte, 4))
 	if want := "it went from " + other.addr().Addr().String(); !strings.Contains(log.String(), want) {
 		t.Errorf("the log does not say %q:\n%s", want, &log)
 	}
 	h.ClearCounters()
-	equal(t, "the cleared counters", h.Counters()["icrc_err"]+qp.Counters()["rcvd_pkts"], 0)
+	verbstest.Equal(t, "the cleared counters", h.Counters()["icrc_err"]+qp.Counters()["rcvd_pkts"], 0)
 }
 
 func TestPadIsZeroAndInsideTheICRC(t *testing.T) {
@@ -180,7 +182,7 @@ func TestPadIsZeroAndInsideTheICRC(t *testing.T) {
 	peer.receive()
 	peer.receive()
 	packet, prefix := peer.receive(), icrc.NewPrefix(netip.AddrPortFrom(h.addr, link.Port), peer.addr().Addr())
-	sameBytes(t, "the padded payload", packet[wire.BTHSize:len(packet)-wire.ICRCSize], []byte{0xff, 0, 0, 0})
+	verbstest.SameBytes(t, "the padded payload", packet[wire.BTHSize:len(packet)-wire.ICRCSize], []byte{0xff, 0, 0, 0})
 	_, intact := prefix.Check(packet, 0, true)
 	packet[wire.BTHSize+3] = 1
 	if _, still := prefix.Check(packet, 0, true); !intact || still {
@@ -199,7 +201,7 @@ func TestCongestionNotificationSlowsTheSender(t *testing.T) {
 		}
 		peer.send(peer.seal(wire.Packet{Opcode: wire.WriteOnly, DestQP: qp.Number(), PSN: firstPSN, AckRequest: true}))
 		peer.receive()
-		equal(t, "rcvd_cnp", qp.Counters()["rcvd_cnp"] == 1, notify)
+		verbstest.Equal(t, "rcvd_cnp", qp.Counters()["rcvd_cnp"] == 1, notify)
 		h.ClearCounters()
 		must(qp.PostSend(verbs.SendWR{Buffers: whole(h.register(make([]byte, 1<<20)))}))
 		for range 15 {
@@ -240,5 +242,5 @@ func TestCloseLeavesNothing(t *testing.T) {
 	use() // The runtime opens its poller once.
 	before := descriptors()
 	use()
-	equal(t, "the number of descriptors", descriptors(), before)
+	verbstest.Equal(t, "the number of descriptors", descriptors(), before)
 }

@@ -2,7 +2,6 @@ package smbdirect
 
 import (
 	"bytes"
-	"errors"
 	"net/netip"
 	"testing"
 
@@ -16,10 +15,7 @@ const mib = 1 << 20
 
 func must[T any](value T, err error) T { return verbstest.Must(value, err) }
 
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	verbstest.Check(t, errors.Join(errs...))
-}
+var check = verbstest.Check
 
 var noise = verbstest.Random(9 * mib)
 

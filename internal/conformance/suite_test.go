@@ -79,13 +79,7 @@ func (r rig) pair(options ...option) (a, b *end) {
 
 func (r rig) same(what string, got, want []byte) {
 	r.Helper()
-	if !bytes.Equal(got, want) {
-		at := 0
-		for at < min(len(got), len(want)) && got[at] == want[at] {
-			at++
-		}
-		r.Fatalf("%s: %d bytes differ from the %d wanted, from byte %d on", what, len(got), len(want), at)
-	}
+	verbstest.SameBytes(r, what, got, want)
 }
 
 // watch returns a function that checks that a region has not changed since.
@@ -99,9 +93,7 @@ func (r rig) watch(what string, mr verbs.MR) (unchanged func()) {
 
 func (r rig) is(err, want error) {
 	r.Helper()
-	if !errors.Is(err, want) {
-		r.Fatalf("got the error %v, want %v", err, want)
-	}
+	verbstest.Is(r, err, want)
 }
 
 func (r rig) pastLimit(err error, most int) {

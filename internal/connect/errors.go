@@ -3,6 +3,8 @@ package connect
 import (
 	"errors"
 	"syscall"
+
+	"github.com/verbena-rdma/verbena/verbs"
 )
 
 // The kinds of error, for [errors.Is], besides those of package verbs. Too much private data and
@@ -23,3 +25,11 @@ type systemError struct {
 
 func (e *systemError) Error() string { return e.text }
 func (e *systemError) Unwrap() error { return e.errno }
+
+// CheckPrivateData refuses more private data than a message has room for.
+func CheckPrivateData(data []byte, room int) error {
+	if len(data) > room {
+		return &verbs.LimitError{Limit: "bytes of private data", Requested: len(data), Max: room}
+	}
+	return nil
+}

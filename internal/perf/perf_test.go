@@ -13,16 +13,12 @@ import (
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/faults"
 	"github.com/verbena-rdma/verbena/internal/hostaddr"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[T any](value T, err error) T { return verbstest.Must(value, err) }
 
 func openPD(t *testing.T, injected faults.Config) verbs.PD {
 	device := must(roce.Open(roce.Config{Addrs: []netip.Addr{must(hostaddr.FreeLoopback())}, Faults: injected}))

@@ -11,17 +11,13 @@ import (
 
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/faults"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = verbstest.Check
 
 // visit runs test with a client of a new server, closes the client, and returns the server's report.
 func visit(t *testing.T, size int, test func(*testing.T, *simnet.Network, *Client)) (report Visit) {

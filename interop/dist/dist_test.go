@@ -56,21 +56,12 @@ func (u user) command(argv ...string) []string {
 	return slices.Concat([]string{"env", "-i", "-C", u.home, "HOME=" + u.home, "PATH=" + u.home + "/bin", "VERBENA_DIR=" + u.home + "/run"}, argv)
 }
 
-func expect(t *testing.T, output string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(output, want) {
-			t.Errorf("no %q in:\n%.2000s", want, output)
-		}
-	}
-}
-
 // try puts the command at path on the user's PATH, and uses it.
 func (u user) try(t *testing.T, path string) {
 	verbstest.Check(t, os.Symlink(path, u.home+"/bin/verbena"))
-	expect(t, lab.Host.Run(t, u.command("verbena", "version")...), "verbena "+version+" go1.")
-	expect(t, lab.Host.Run(t, u.command("verbena", "perf", "write", "--verify", "-n", "100", "--json")...), `"messages":100,`)
-	expect(t, lab.Host.Run(t, u.command("verbena", "run", "--", "ibv_devinfo")...), "rxe0", "PORT_ACTIVE")
+	lab.ExpectText(t, lab.Host.Run(t, u.command("verbena", "version")...), "verbena "+version+" go1.")
+	lab.ExpectText(t, lab.Host.Run(t, u.command("verbena", "perf", "write", "--verify", "-n", "100", "--json")...), `"messages":100,`)
+	lab.ExpectText(t, lab.Host.Run(t, u.command("verbena", "run", "--", "ibv_devinfo")...), "rxe0", "PORT_ACTIVE")
 }
 
 func TestPackages(t *testing.T) {
@@ -79,7 +70,7 @@ func TestPackages(t *testing.T) {
 	const tarball = "verbena-0.1.0-rc.1-linux-amd64"
 	deb := out + "/verbena_0.1.0~rc.1_amd64.deb"
 	lab.Host.Sh(t, "cd '%s'; tar -xf %s.tar.gz; dpkg-deb --extract '%s' .", out, tarball, deb)
-	expect(t, lab.Host.Run(t, "dpkg-deb", "--field", deb, "Depends"), "libc6 (>= ", "ibverbs-providers")
+	lab.ExpectText(t, lab.Host.Run(t, "dpkg-deb", "--field", deb, "Depends"), "libc6 (>= ", "ibverbs-providers")
 
 	for prefix, zsh := range map[string]string{tarball: "site-functions", "usr": "vendor-completions"} {
 		t.Run(prefix, func(t *testing.T) {
@@ -92,14 +83,14 @@ func TestPackages(t *testing.T) {
 				"fish/vendor_completions.d/verbena.fish": "complete -c verbena",
 				"doc/verbena/copyright":                  "==== github.com/spf13/cobra ====",
 			} {
-				expect(t, string(verbstest.Must(os.ReadFile(filepath.Join(prefix, "share", file)))), want)
+				lab.ExpectText(t, string(verbstest.Must(os.ReadFile(filepath.Join(prefix, "share", file)))), want)
 			}
 
 			// It was the prebuilt shim that worked.
 			verbstest.Check(t, os.RemoveAll(prefix+"/lib"))
 			bare := lab.Host.Start(t, u.command("verbena", "run", "--", "ibv_devinfo")...)
 			bare.Wait(t)
-			expect(t, bare.Stderr(), "there is no C compiler")
+			lab.ExpectText(t, bare.Stderr(), "there is no C compiler")
 		})
 	}
 }
@@ -129,7 +120,7 @@ func TestFromGit(t *testing.T) {
 		goCommand(t, source, "mod", "init", "importer")
 		goCommand(t, source, "get", module+"@"+version, ".")
 		goCommand(t, source, "install")
-		expect(t, lab.Host.Run(t, newUser(t).command(dir+"/importer")...), "hello from another module")
+		lab.ExpectText(t, lab.Host.Run(t, newUser(t).command(dir+"/importer")...), "hello from another module")
 		for line := range strings.Lines(goCommand(t, dir, "version", "-m", "importer")) {
 			if words := strings.Fields(line); words[0] == "dep" && words[1] != module && !strings.HasPrefix(words[1], "golang.org/x/") {
 				t.Errorf("the library brings in %s", words[1])

@@ -4,6 +4,7 @@
 package link
 
 import (
+	"encoding/json"
 	"errors"
 	"net/netip"
 	"os"
@@ -20,17 +21,13 @@ import (
 	"github.com/verbena-rdma/verbena/internal/roce/link/linktest"
 	"github.com/verbena-rdma/verbena/internal/roce/udp"
 	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
 func TestMain(m *testing.M) { lab.Main(m, lab.NoGuest) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = verbstest.Check
 
 func open(t *testing.T, config udp.Config, addrs ...netip.Addr) (link.Link, *stats.Device) {
 	t.Helper()
@@ -49,18 +46,17 @@ func addAddr(t *testing.T, text string) netip.Addr {
 	return prefix.Addr()
 }
 
-// checkICRCs has scapy compute the ICRC of every IPv4 packet in a capture, and expects n.
+// checkICRCs has the RoCE tests' script check every ICRC in a capture, and expects n packets.
 func checkICRCs(t *testing.T, file string, n int) {
 	t.Helper()
-	const script = `
-import sys
-from scapy.all import IP, rdpcap, raw
-from scapy.contrib.roce import BTH
-packets = [p[IP] for p in rdpcap(sys.argv[1]) if IP in p and BTH in p]
-print(len(packets), sum(p[BTH].compute_icrc(None) == raw(p)[-4:] for p in packets))`
-	got := strings.Fields(lab.Host.Run(t, "/usr/bin/python3", "-c", script, file))
-	if want := strconv.Itoa(n); !slices.Equal(got, []string{want, want}) {
-		t.Errorf("scapy found and accepted %v packets, want %d", got, n)
+	var tallies map[netip.Addr]struct{ Right, Wrong int }
+	check(t, json.Unmarshal([]byte(lab.Checkout.Run(t, "/usr/bin/python3", "interop/roce/testdata/icrc.py", file)), &tallies))
+	right, wrong := 0, 0
+	for _, tally := range tallies {
+		right, wrong = right+tally.Right, wrong+tally.Wrong
+	}
+	if right != n || wrong != 0 {
+		t.Errorf("the ICRCs by source are %+v, want %d right ones", tallies, n)
 	}
 }
 
@@ -87,7 +83,7 @@ func TestOnTheWire(t *testing.T) {
 				}
 			}
 			tcpdump.Succeed(t)
-			checkICRCs(t, file, len(sizes))
+			checkICRCs(t, file, 2*len(sizes))
 			pcap := lab.Pcap(file)
 			if n := pcap.Count(t, "ip.dsfield == 0x68 || ipv6.tclass == 0x68"); n != 2*len(sizes) {
 				t.Errorf("%d packets have the traffic class", n)
@@ -126,7 +122,7 @@ func TestCaptureDecodes(t *testing.T) {
 	if n := strings.Count(good, "\n"); n != 4*len(sizes) {
 		t.Errorf("%d packets have a good checksum", n)
 	}
-	checkICRCs(t, file.Name(), 2*len(sizes))
+	checkICRCs(t, file.Name(), 4*len(sizes))
 }
 
 func transfer(t *testing.T, from, to link.Link, route *link.Route) {

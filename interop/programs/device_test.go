@@ -19,7 +19,7 @@ func (h host) rping(flags, addr string, count int) {
 	server := h.start("run " + flags + " -- rping -s" + args)
 	h.awaitStat("listening")
 	client := h.start("run -- rping -c -v" + args)
-	expectText(h.t, client.Succeed(h.t), fmt.Sprintf("rdma-ping-%d:", count-1))
+	lab.ExpectText(h.t, client.Succeed(h.t), fmt.Sprintf("rdma-ping-%d:", count-1))
 	server.Succeed(h.t)
 }
 
@@ -33,7 +33,7 @@ func TestTheDefaultDeviceHoldsTheHostsAddresses(t *testing.T) {
 		t.Errorf("the daemon's sockets are\n%s", sockets)
 	}
 	files := h.start("run -- sh -c", "ls -lR /dev/infiniband /sys/class/infiniband/ 2>&1; cd /sys/class/infiniband/rxe0; cat ports/1/gids/1").Succeed(t)
-	expectText(t, files, "uverbs0", "node_guid", "0000:0000:0000:0000:0000:ffff:7f00:0001")
+	lab.ExpectText(t, files, "uverbs0", "node_guid", "0000:0000:0000:0000:0000:ffff:7f00:0001")
 }
 
 func TestTheDefaultDeviceDoesWithoutItsPort(t *testing.T) {
@@ -41,11 +41,11 @@ func TestTheDefaultDeviceDoesWithoutItsPort(t *testing.T) {
 	other := h.AsRoot().Start(t, "env", "VERBENA_DIR="+filepath.Join(lab.SharedDir(t), "root"), h.verbena, "serve")
 	other.Await(t, "serving rxe0")
 	t.Cleanup(func() { other.Signal(t, syscall.SIGTERM); other.Succeed(t) })
-	expectText(t, h.start("doctor").Succeed(t), "held on 127.0.0.1 by another program")
+	lab.ExpectText(t, h.start("doctor").Succeed(t), "held on 127.0.0.1 by another program")
 	h.rping("", "127.0.0.1", 3)
 	verbose := h.start("run -v -- true")
 	verbose.Succeed(t)
-	expectText(t, verbose.Stderr(), "UDP port 4791 of 127.0.0.1 is taken")
+	lab.ExpectText(t, verbose.Stderr(), "UDP port 4791 of 127.0.0.1 is taken")
 }
 
 func TestLossIsRecovered(t *testing.T) {
@@ -56,7 +56,7 @@ func TestLossIsRecovered(t *testing.T) {
 	if counters := h.statuses()[0].Counters; counters["fault_lost"] == 0 || counters["retransmitted_pkts"] == 0 {
 		t.Errorf("the counters are %v", counters)
 	}
-	expectText(t, h.start("stat").Succeed(t), "--faults=loss=1%", "retransmitted_pkts")
+	lab.ExpectText(t, h.start("stat").Succeed(t), "--faults=loss=1%", "retransmitted_pkts")
 	expectFailure(t, h.start("run --faults loss=2% -- true"), 125, "runs with --faults=loss=1%", "omit the options")
 }
 
@@ -89,7 +89,7 @@ func TestRefusalsAreExplained(t *testing.T) {
 	expectFailure(t, h.start("run -v -- ibv_rc_pingpong -g 0 -r 40000"), 1, "verbena: "+reason)
 	h.start("run -- rping -s -a 127.0.0.1 -p 7000")
 	h.awaitStat("listening")
-	expectText(t, h.start("stat --clear").Succeed(t), reason+" (EINVAL)", `"rping"`, "rdma_cm tcp 127.0.0.1:7000: listening")
+	lab.ExpectText(t, h.start("stat --clear").Succeed(t), reason+" (EINVAL)", `"rping"`, "rdma_cm tcp 127.0.0.1:7000: listening")
 	if left := h.statuses()[0].Refusals; len(left) > 0 {
 		t.Errorf("after --clear, stat has %v", left)
 	}
@@ -101,7 +101,7 @@ func TestMetrics(t *testing.T) {
 	h.rping("", "127.0.0.1", 3)
 	page := h.Run(t, "/usr/bin/python3", "-c", `import http.client as c; h = c.HTTPConnection("127.0.0.1", 9464)
 h.request("GET", "/metrics"); print(h.getresponse().read().decode())`)
-	expectText(t, page, "verbena_rdma_recvs_total 12\n", "# TYPE verbena_queue_pairs gauge")
+	lab.ExpectText(t, page, "verbena_rdma_recvs_total 12\n", "# TYPE verbena_queue_pairs gauge")
 	expectFailure(t, h.start("serve"), 1, "a daemon for this address is running")
 	daemon.Signal(t, syscall.SIGTERM)
 	daemon.Succeed(t)

@@ -57,12 +57,12 @@ func TestTheDaemonOutlivesItsStartersGroup(t *testing.T) {
 func TestAKilledDaemonIsReplaced(t *testing.T) {
 	h := newHost(t)
 	h.serve("").Kill(t)
-	expectText(t, h.start("run -- ibv_devinfo").Succeed(t), "PORT_ACTIVE")
+	lab.ExpectText(t, h.start("run -- ibv_devinfo").Succeed(t), "PORT_ACTIVE")
 }
 
 func TestTheDirectoryMayBeRelative(t *testing.T) {
 	h := newHost(t)
-	expectText(t, h.Sh(t, `cd %s; VERBENA_DIR=here %s run --no-gso -- env -C / %[2]s stat`, lab.SharedDir(t), h.verbena), "rxe0 at")
+	lab.ExpectText(t, h.Sh(t, `cd %s; VERBENA_DIR=here %s run --no-gso -- env -C / %[2]s stat`, lab.SharedDir(t), h.verbena), "rxe0 at")
 }
 
 func TestAFIFOWithoutAReaderHoldsUpOnlyItsProgram(t *testing.T) {
@@ -71,7 +71,7 @@ func TestAFIFOWithoutAReaderHoldsUpOnlyItsProgram(t *testing.T) {
 	waiting := h.start("run --pcap " + fifo + " -- true")
 	waiting.Await(t, "waiting for a reader")
 	h.start("run -- true").Succeed(t)
-	expectText(t, h.Run(t, "cat", fifo), "verbena")
+	lab.ExpectText(t, h.Run(t, "cat", fifo), "verbena")
 	waiting.Succeed(t)
 }
 
@@ -91,7 +91,7 @@ func TestWhatCannotWorkIsNamed(t *testing.T) {
 	h := newHost(t)
 	static := h.start("run -- busybox true")
 	static.Succeed(t)
-	expectText(t, static.Stderr(), "statically linked")
+	lab.ExpectText(t, static.Stderr(), "statically linked")
 
 	bare := h.Start(t, "env", "PATH=/nowhere", "XDG_CACHE_HOME="+lab.SharedDir(t), h.verbena, "run", "--", "/bin/true")
 	expectFailure(t, bare, 125, "there is no C compiler")

@@ -58,20 +58,11 @@ func (h host) awaitTCPListener(port int) {
 	h.Sh(h.t, "until ss -Hltn sport = %d | grep -q .; do sleep 0.02; done", port)
 }
 
-func expectText(t *testing.T, output string, wanted ...string) {
-	t.Helper()
-	for _, text := range wanted {
-		if !strings.Contains(output, text) {
-			t.Errorf("%q is missing from:\n%s", text, output)
-		}
-	}
-}
-
 // expectFailure waits for a process, which must exit with status and say why.
 func expectFailure(t *testing.T, p *lab.Process, status int, wanted ...string) {
 	t.Helper()
 	if got := p.Wait(t); got != status {
 		t.Errorf("exit status %d, want %d: %v", got, status, p)
 	}
-	expectText(t, p.Stdout()+p.Stderr(), wanted...)
+	lab.ExpectText(t, p.Stdout()+p.Stderr(), wanted...)
 }

@@ -17,7 +17,7 @@ func TestPrograms(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	output := h.Within(8*time.Minute).Run(t, "env", "SLOW=4", "LAUNCH="+h.verbena+" run --", "bash", "testdata/programs")
-	expectText(t, output, "\n43 passed, 0 failed")
+	lab.ExpectText(t, output, "\n43 passed, 0 failed")
 }
 
 // These hang or fail on Linux's rxe.
@@ -34,7 +34,7 @@ func TestProgramsThatRXEFails(t *testing.T) {
 	} {
 		server := h.start("run -- " + c.command)
 		h.awaitTCPListener(c.port)
-		expectText(t, h.start("run -- "+c.command+" 127.0.0.1").Succeed(t), c.result)
+		lab.ExpectText(t, h.start("run -- "+c.command+" 127.0.0.1").Succeed(t), c.result)
 		server.Succeed(t)
 	}
 }
@@ -47,7 +47,7 @@ func TestMulticast(t *testing.T) {
 	}
 	h.start("run -- mckey -s -m 239.1.1.1").Succeed(t)
 	for _, receiver := range receivers {
-		expectText(t, receiver.Succeed(t), "data transfers complete")
+		lab.ExpectText(t, receiver.Succeed(t), "data transfers complete")
 	}
 }
 
@@ -97,7 +97,7 @@ func TestMPIAcrossThreeHosts(t *testing.T) {
 	output := hosts[0].start(fmt.Sprintf(`run --addr %s -- %s TMPDIR=%s/tmp0 mpirun --host %s --bind-to none --leave-session-attached
 		--mca plm_rsh_agent %[3]s/agent --mca plm_rsh_no_tree_spawn 1 --mca rtc ^hwloc --mca pml ucx --mca btl self --mca coll ^sm
 		--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any %[3]s/allreduce`, names[0], environment, dir, strings.Join(names, ","))).Succeed(t)
-	expectText(t, output, "allreduce correct on 3 ranks")
+	lab.ExpectText(t, output, "allreduce correct on 3 ranks")
 	for _, h := range hosts {
 		const vector = 4 << 16
 		if got := h.statuses()[0].Counters["rcvd_bytes"]; got < vector/2 {

@@ -24,7 +24,7 @@ func TestShim(t *testing.T) {
 	sanitizer := strings.TrimSpace(h.Run(t, "gcc", "-print-file-name=libasan.so"))
 	checks := lab.BuildC(t, "testdata/checks", "-libverbs", "-lrdmacm", "-pthread")
 	launch := "env ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=" + sanitizer + " " + h.verbena + " run -v --"
-	expectText(t, h.Sh(t, "%s printenv LD_PRELOAD", launch), library)
+	lab.ExpectText(t, h.Sh(t, "%s printenv LD_PRELOAD", launch), library)
 
 	for name := range strings.FieldsSeq(h.Run(t, checks)) {
 		t.Run(name, func(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/roce"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -64,12 +65,7 @@ func isOurs(e end) bool {
 	return ok
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = verbstest.Check
 
 // noise is the source of all test data. Its seed is fixed, so that a failure can be repeated.
 var noise = rand.NewChaCha8([32]byte{})

@@ -61,7 +61,7 @@ func (h *Header) Size() int {
 }
 
 // Parse fills h from the start of a segment, and returns the payload. Tagged is set even with
-// errVersion.
+// the error for a wrong version.
 func (h *Header) Parse(b []byte) (payload []byte, err error) {
 	if len(b) < TaggedSize {
 		return nil, ErrShort

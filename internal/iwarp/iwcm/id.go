@@ -157,7 +157,7 @@ func (i *id) release() {
 // offer checks what the user brings, for a frame that has room for so much private data.
 func (i *id) offer(params *connect.Params, room int) (mpa.Offer, error) {
 	config := &i.manager.config
-	if err := checkPrivateData(params.PrivateData, room); err != nil {
+	if err := connect.CheckPrivateData(params.PrivateData, room); err != nil {
 		return mpa.Offer{}, err
 	}
 	most := config.Adapter.Info().Limits.ReadDepth
@@ -169,13 +169,6 @@ func (i *id) offer(params *connect.Params, room int) (mpa.Offer, error) {
 		PrivateData: slices.Clone(params.PrivateData),
 	}
 	return offer, config.Adapter.Do(func() error { return config.Engine.Check(params.QPN) })
-}
-
-func checkPrivateData(data []byte, room int) error {
-	if len(data) > room {
-		return &verbs.LimitError{Limit: "bytes of private data", Requested: len(data), Max: room}
-	}
-	return nil
 }
 
 // peerParams returns what a frame says of its sender. One without depths sets no bound on ours.

@@ -124,7 +124,7 @@ func (i *id) Accept(params connect.Params) error {
 // Reject sends no reason, since MPA has no field for one.
 func (i *id) Reject(_ connect.Reason, privateData []byte) error {
 	return i.do(func() error {
-		err := checkPrivateData(privateData, i.request.frame.Room())
+		err := connect.CheckPrivateData(privateData, i.request.frame.Room())
 		if err == nil {
 			i.refuse(privateData)
 		}

@@ -20,7 +20,7 @@ func (m *machine) connect(now time.Time, c *conn, params *connect.Params) error 
 	if c.space == connect.Datagram {
 		room = mad.SIDRREQData
 	}
-	if err := checkPrivateData(params.PrivateData, room-mad.IPHeaderSize); err != nil {
+	if err := connect.CheckPrivateData(params.PrivateData, room-mad.IPHeaderSize); err != nil {
 		return err
 	}
 	header := mad.IPHeader{Source: c.route.Local, Dest: c.route.Remote.Addr()}

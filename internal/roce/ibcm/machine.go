@@ -190,10 +190,3 @@ func (m *machine) find(from origin, ids mad.IDs) *conn {
 	}
 	return c
 }
-
-func checkPrivateData(data []byte, room int) error {
-	if len(data) > room {
-		return &verbs.LimitError{Limit: "bytes of private data", Requested: len(data), Max: room}
-	}
-	return nil
-}

@@ -100,7 +100,7 @@ func (m *machine) accept(now time.Time, c *conn, params *connect.Params) error {
 	if err := c.expect(reqReceived); err != nil {
 		return err
 	}
-	if err := checkPrivateData(params.PrivateData, c.answerRoom(mad.REPData)); err != nil {
+	if err := connect.CheckPrivateData(params.PrivateData, c.answerRoom(mad.REPData)); err != nil {
 		return err
 	}
 	c.leaveBacklog()

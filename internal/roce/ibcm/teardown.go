@@ -15,7 +15,7 @@ func (m *machine) reject(now time.Time, c *conn, reason connect.Reason, privateD
 	if err := c.expect(reqReceived, repReceived); err != nil {
 		return err
 	}
-	if err := checkPrivateData(privateData, c.answerRoom(mad.REJData)); err != nil {
+	if err := connect.CheckPrivateData(privateData, c.answerRoom(mad.REJData)); err != nil {
 		return err
 	}
 	c.leaveBacklog()

@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/roce/rc"
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
 	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -353,14 +354,7 @@ func pattern(n int) []byte {
 
 func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
-	if got != want {
-		t.Errorf("%s is %v, want %v", what, got, want)
-	}
+	verbstest.Equal(t, what, got, want)
 }
 
-func sameBytes(t testing.TB, what string, got, want []byte) {
-	t.Helper()
-	if !bytes.Equal(got, want) {
-		t.Errorf("%s differs from what it should be", what)
-	}
-}
+var sameBytes = verbstest.SameBytes

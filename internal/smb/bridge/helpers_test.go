@@ -31,10 +31,7 @@ const (
 
 func must[T any](value T, err error) T { return verbstest.Must(value, err) }
 
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	verbstest.Check(t, errors.Join(errs...))
-}
+var check = verbstest.Check
 
 var noise = verbstest.Random(9 * mib)
 
