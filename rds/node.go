@@ -2,13 +2,9 @@ package rds
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
-	"maps"
-	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -105,56 +101,6 @@ func open(addrs []netip.Addr, pd verbs.PD, config Config, newTransport transport
 	return n, nil
 }
 
-func (n *Node) setAddrs(addrs []netip.Addr) error {
-	if len(addrs) == 0 {
-		return invalid("a node needs an address")
-	}
-	for _, addr := range addrs {
-		if addr = addr.Unmap(); !isHost(addr) {
-			return invalid("%v is not the address of one host", addr)
-		}
-		if !addr.IsLinkLocalUnicast() {
-			addr = addr.WithZone("")
-		}
-		if n.congestion[addr] == nil {
-			n.addrs, n.congestion[addr] = append(n.addrs, addr), new(wire.CongestionMap)
-		}
-	}
-	return nil
-}
-
-func isHost(addr netip.Addr) bool {
-	return addr.IsGlobalUnicast() || addr.IsLoopback() || addr.IsLinkLocalUnicast()
-}
-
-// own returns the node's address that addr stands for, with or without its zone, or else addr.
-func (n *Node) own(addr netip.Addr) netip.Addr {
-	if addr = addr.Unmap(); n.congestion[addr] != nil {
-		return addr
-	}
-	if i := slices.IndexFunc(n.addrs, func(own netip.Addr) bool { return own.WithZone("") == addr.WithZone("") }); i >= 0 {
-		return n.addrs[i]
-	}
-	return addr
-}
-
-// peerOf returns the one spelling that peer has as seen from local. Two would make two connections,
-// each of which the peer takes for the other's replacement.
-func (n *Node) peerOf(local, peer netip.Addr) netip.Addr {
-	switch peer = peer.Unmap(); {
-	case !peer.Is6():
-		return peer
-	case peer.IsLinkLocalUnicast() && local.IsLinkLocalUnicast():
-		return peer.WithZone(local.Zone())
-	case peer.IsLinkLocalUnicast() && !n.usesRDMA():
-		return peer // Only the zone says which interface to dial on.
-	}
-	return peer.WithZone("")
-}
-
-// Addrs returns the node's addresses.
-func (n *Node) Addrs() []netip.Addr { return slices.Clone(n.addrs) }
-
 func (n *Node) usesRDMA() bool { return n.pd != nil }
 
 // Reset breaks the connections to peer, or all if that is the zero Addr, as a failure of the network
@@ -212,62 +158,5 @@ func (n *Node) stop() {
 	}
 	for _, s := range n.sockets {
 		s.wakeAll()
-	}
-}
-
-// Close closes the sockets as [Socket.Close] does, ends the connections, and waits for the node's
-// goroutines. Afterwards the node holds no memory.
-func (n *Node) Close() error { return n.close() }
-
-func (n *Node) shutDown() (err error) {
-	linger, cancel := context.WithTimeout(context.Background(), n.config.Linger)
-	defer cancel()
-	n.mu.Lock()
-	n.err = cmp.Or(n.err, net.ErrClosed)
-	sockets := slices.Collect(maps.Values(n.sockets))
-	for _, s := range sockets {
-		s.shut()
-	}
-	for _, s := range sockets {
-		err = cmp.Or(err, s.finish(linger))
-	}
-	n.sendLastAcks(linger)
-	n.stop()
-	n.mu.Unlock()
-
-	close(n.stopTicks)
-	n.busy.Wait()
-	n.workers.Close()
-	n.transport.Close()
-	n.stopLogging()
-	n.chores.Wait()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.outbound.Close()
-	n.inbound.Close()
-	if n.usesRDMA() {
-		err = cmp.Or(err, n.pd.Close())
-	}
-	return err
-}
-
-// sendLastAcks waits a little for the links to fall quiet, so that peers learn what has arrived.
-func (n *Node) sendLastAcks(linger context.Context) {
-	const pause, patience = time.Millisecond, 250
-	for _, c := range n.conns {
-		c.Machine.Tick()
-		c.kick()
-	}
-	for range patience {
-		quiet := true
-		for _, c := range n.conns {
-			quiet = quiet && (c.state() != StateUp || c.attempt.link.Quiet())
-		}
-		if quiet || linger.Err() != nil {
-			return
-		}
-		n.mu.Unlock()
-		time.Sleep(pause)
-		n.mu.Lock()
 	}
 }

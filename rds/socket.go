@@ -1,12 +1,8 @@
 package rds
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync"
@@ -14,7 +10,6 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/fifo"
 	"github.com/verbena-rdma/verbena/rds/internal/buffer"
-	"github.com/verbena-rdma/verbena/rds/internal/delivery"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
@@ -23,15 +18,7 @@ const (
 	maxBuffer     = 1 << 30
 	// overhead is what a datagram counts for in a socket's buffers beyond its payload.
 	overhead = 128
-	// firstEphemeral is the lowest port that the node picks.
-	firstEphemeral = 32768
 )
-
-// Addr is the address of a socket.
-type Addr struct{ netip.AddrPort }
-
-// Network returns "rds".
-func (Addr) Network() string { return "rds" }
 
 // Socket sends and receives datagrams. It implements [net.PacketConn].
 type Socket struct {
@@ -67,48 +54,6 @@ type Socket struct {
 }
 
 var _ net.PacketConn = (*Socket)(nil)
-
-// Listen returns a socket on local. The zero Addr stands for the node's first address, and port 0
-// for a free port. Ports 1 and 2 are reserved, and there is no wildcard address.
-func (n *Node) Listen(local netip.AddrPort) (*Socket, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	bound, err := n.choose(cmp.Or(n.own(local.Addr()), n.addrs[0]), local.Port())
-	if err != nil {
-		return nil, &net.OpError{Op: "listen", Net: "rds", Addr: Addr{local}, Err: err}
-	}
-	s := &Socket{
-		node: n, local: bound, arena: buffer.Arena{Pool: n.inbound}, readBuffer: defaultBuffer, writeBuffer: defaultBuffer,
-		paused: map[*conn]struct{}{}, regions: map[verbs.RKey]*Region{}, transfers: map[verbs.MR]struct{}{},
-	}
-	s.readable.L, s.writable.L, s.notified.L = &n.mu, &n.mu, &n.mu
-	n.sockets[bound] = s
-	return s, nil
-}
-
-func (n *Node) choose(addr netip.Addr, port uint16) (netip.AddrPort, error) {
-	switch local := netip.AddrPortFrom(addr, port); {
-	case n.err != nil:
-		return local, n.err
-	case n.congestion[addr] == nil:
-		return local, fmt.Errorf("%w, which are %v", ErrAddrNotLocal, n.addrs)
-	case port == 0:
-	case port <= delivery.NudgePort:
-		return local, invalid("port %d is reserved", port)
-	case n.sockets[local] != nil:
-		return local, ErrAddrInUse
-	default:
-		return local, nil
-	}
-	const count = math.MaxUint16 + 1 - firstEphemeral
-	start := rand.N(count)
-	for i := range count {
-		if local := netip.AddrPortFrom(addr, uint16(firstEphemeral+(start+i)%count)); n.sockets[local] == nil {
-			return local, nil
-		}
-	}
-	return netip.AddrPort{}, fmt.Errorf("%w: so is every port from %d on", ErrAddrInUse, firstEphemeral)
-}
 
 // LocalAddr returns the socket's address, as an [Addr].
 func (s *Socket) LocalAddr() net.Addr { return Addr{s.local} }
@@ -194,51 +139,4 @@ func (s *Socket) wakeAll() {
 	s.readable.Broadcast()
 	s.writable.Broadcast()
 	s.notified.Broadcast()
-}
-
-// Close discards the unread datagrams, and waits up to Config.Linger for the written ones to be
-// acknowledged. It fails with [ErrDiscarded] if some were not. Afterwards neither the device nor a
-// peer touches the memory of the socket's regions and transfers.
-func (s *Socket) Close() error {
-	linger, cancel := context.WithTimeout(context.Background(), s.node.config.Linger)
-	defer cancel()
-	s.node.mu.Lock()
-	defer s.node.mu.Unlock()
-	first := !s.closed
-	s.shut()
-	// A later call finishes too: the first may still linger, with the regions open.
-	if err := s.finish(linger); first {
-		return err
-	}
-	return nil
-}
-
-// shut ends reads and writes.
-func (s *Socket) shut() {
-	s.closed = true
-	for s.queue.Len() > 0 {
-		s.consume(s.queue.Pop().payload)
-	}
-	s.readable.setDeadline(time.Time{})
-	s.writable.setDeadline(time.Time{})
-	s.wakeAll()
-}
-
-// finish lingers, and releases what is left of a socket that is shut.
-func (s *Socket) finish(linger context.Context) error {
-	if await(linger, &s.writable.Cond, func() bool { return s.unsettled == 0 }) != nil {
-		if canceled := s.cancel(netip.AddrPort{}); canceled > 0 {
-			s.lost = fmt.Errorf("%d datagrams %w; call Flush first, or raise Config.Linger", canceled, ErrDiscarded)
-		}
-	}
-	for _, region := range s.regions {
-		region.release()
-	}
-	for mr := range s.transfers {
-		mr.Close()
-	}
-	if s.node.sockets[s.local] == s {
-		delete(s.node.sockets, s.local)
-	}
-	return s.opError("close", s.lost)
 }

@@ -1,0 +1,50 @@
+package smbdirect
+
+import (
+	"sync"
+	"time"
+)
+
+// deadline is a time that can be moved while calls wait for it.
+type deadline struct {
+	mu     sync.Mutex
+	passed chan struct{}
+	// timer is the one whose firing counts.
+	timer *time.Timer
+}
+
+func newDeadline() *deadline { return &deadline{passed: make(chan struct{})} }
+
+// expired returns a channel that is closed when the deadline passes, wherever it is moved before.
+func (d *deadline) expired() <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.passed
+}
+
+func (d *deadline) set(t time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.timer != nil {
+		d.timer.Stop()
+		d.timer = nil
+	}
+	if isClosed(d.passed) {
+		d.passed = make(chan struct{})
+	}
+	switch wait := time.Until(t); {
+	case t.IsZero():
+	case wait <= 0:
+		close(d.passed)
+	default:
+		var timer *time.Timer
+		timer = time.AfterFunc(wait, func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			if d.timer == timer {
+				close(d.passed)
+			}
+		})
+		d.timer = timer
+	}
+}
