@@ -15,7 +15,7 @@
 // Init and post receives first. When the connection ends, from either side, the queue pair goes to
 // Error, which flushes its work. It stays the caller's to close.
 //
-// [ListenDatagram] and [Resolve] look up a UD queue pair by port in the same way.
+// [ListenDatagram] and [Resolve] look up a UD queue pair by port in the same way, on RoCE.
 //
 // Every method is safe for concurrent use. Nothing is authenticated or encrypted.
 package cm

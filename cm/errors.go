@@ -45,7 +45,7 @@ const (
 
 func (r Reason) String() string { return connect.Reason(r).String() }
 
-// RejectError is a peer's refusal.
+// RejectError is a peer's refusal, or its withdrawal from a set-up that it had begun or accepted.
 type RejectError struct {
 	Remote netip.AddrPort
 	Reason Reason

@@ -19,5 +19,17 @@
 //
 // Every method is safe for concurrent use. Closing an object twice is harmless; closing one that
 // others still use fails with [ErrBusy], except for a [Device], which closes all that it holds.
-// Only this module implements the interfaces, and later releases may add methods to them.
+//
+// # Conventions
+//
+// These hold for all packages of the module.
+//
+//   - In a configuration, a field left zero means its default, where it has one.
+//   - A call that is ended by its context returns an error that matches the context's. Calls that
+//     read or write as package net does obey deadlines instead.
+//   - Match errors with [errors.Is] and [errors.AsType], not by their text. An argument or setting
+//     that makes no sense matches [ErrInvalid], unless its package has a more exact error, and the use
+//     of anything closed matches [net.ErrClosed].
+//   - Later releases may add fields to structs, constants to enumerations and methods to interfaces.
+//     So name the fields in struct literals; the interfaces can be implemented only in this module.
 package verbs

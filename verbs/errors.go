@@ -28,9 +28,9 @@ type closedError struct{}
 func (closedError) Error() string { return "use of a closed RDMA object" }
 func (closedError) Unwrap() error { return net.ErrClosed }
 
-// LimitError is a request past one of a device's [Limits] or of a queue's own sizes.
+// LimitError is a request past one of a device's [Limits], a queue's own sizes or a protocol's bounds.
 type LimitError struct {
-	// Limit names the field that holds the limit, such as "Limits.QueueDepth".
+	// Limit names the limit: by its field if it has one, such as "Limits.QueueDepth".
 	Limit          string
 	Requested, Max int
 }

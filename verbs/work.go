@@ -3,8 +3,9 @@ package verbs
 // Opcode is the operation of a work request or completion.
 type Opcode uint8
 
-// The operations. RC queue pairs can post all but the last two, which only completions carry. UC
-// has no READ and no atomics, and UD has OpSend and OpSendImm only.
+// The operations. Only completions carry OpRecv and OpRecvWriteImm. On RoCE, RC queue pairs can post
+// all others; UC has no READ, no atomics and no OpSendInvalidate; and UD has OpSend and OpSendImm only.
+// Package iwarp says what it lacks.
 const (
 	OpSend Opcode = iota
 	OpSendImm
