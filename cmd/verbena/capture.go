@@ -1,6 +1,24 @@
 package main
 
-import "os"
+import (
+	"errors"
+	"os"
+)
+
+// captureFlag is the value of --pcap.
+type captureFlag string
+
+func (f *captureFlag) Set(path string) error {
+	if path == "" || path == "-" {
+		return errors.New("name a file or, for a live capture, a FIFO")
+	}
+	*f = captureFlag(path)
+	return nil
+}
+
+func (f *captureFlag) String() string { return string(*f) }
+
+func (*captureFlag) Type() string { return "FILE" }
 
 // captureFile is the file of --pcap. It is emptied by the first write only, so that a command whose
 // device fails to open spares the capture of the one that holds the address.

@@ -20,6 +20,8 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
+const addrUsage = "local `IP` address, or several (default: 127.0.0.1 to listen, else the route's source)"
+
 // deviceFlags are the flags of every command that opens a device.
 type deviceFlags struct {
 	addrs        []string
@@ -37,8 +39,7 @@ type deviceFlags struct {
 // register adds all the device flags. A command that has another use for -v, or another name for
 // its address, calls registerOptions and sets addrs itself.
 func (f *deviceFlags) register(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&f.addrs, "addr", nil,
-		"local `IP` address, or several (default: 127.0.0.1 to listen, else the route's source)")
+	flags.StringSliceVar(&f.addrs, "addr", nil, addrUsage)
 	f.registerOptions(flags, "v")
 }
 
@@ -47,10 +48,10 @@ func (f *deviceFlags) registerOptions(flags *pflag.FlagSet, verboseShorthand str
 	f.given = flags.Changed
 	flags.Var(&f.transport, "transport", "roce, over UDP, or iwarp, over TCP; both ends need the same")
 	flags.BoolVar(&f.noCRC, "no-crc", false, "on iWARP, do without CRCs unless the peer asks for them")
-	flags.Var(&f.socketBuffer, "socket-buffer", "size of the UDP socket's buffers (default 4M, or as much as is allowed)")
+	flags.Var(positiveSize{&f.socketBuffer}, "socket-buffer", "size of the UDP socket's buffers (default 4MiB, or as much as is allowed)")
 	flags.BoolVar(&f.noGSO, "no-gso", false, "send and receive one packet at a time, without GSO and GRO")
 	flags.Var(&f.faults, "faults", "faults to inject, such as loss=1%,reorder=0.5%,delay=2ms,seed=7")
-	flags.StringVar(&f.pcap, "pcap", "", "write every packet to `FILE`, for Wireshark")
+	flags.Var((*captureFlag)(&f.pcap), "pcap", "write every packet to `FILE`, for Wireshark")
 	flags.BoolVarP(&f.verbose, "verbose", verboseShorthand, false, "explain what the device does and why work fails")
 }
 

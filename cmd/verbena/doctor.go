@@ -18,7 +18,7 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Check that this machine suits 'verbena run', and say what to do if not",
 		Long: `Check what 'verbena run' needs and what makes it fast. The exit status is 1 if it cannot work;
 a note does not change the status.`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			table := tabwriter.NewWriter(command.OutOrStdout(), 0, 0, 2, ' ', 0)
 			for _, finding := range doctor.Examine(command.Context()) {

@@ -24,15 +24,22 @@ func optionalPeer(command *cobra.Command, args []string) error {
 	return nil
 }
 
-// checkRole checks the flags of a command that either listens on a port or calls a [PEER] there.
-func checkRole(listen bool, port uint16, args []string) error {
-	if port == 0 {
-		return errors.New("the port must be from 1 to 65535")
-	}
+// checkRole checks the arguments of a command that either listens or calls a [PEER].
+func checkRole(listen bool, args []string) error {
 	if listen && len(args) > 0 {
 		return fmt.Errorf("--listen takes no PEER: to listen on %s, write --addr %[1]s", args[0])
 	}
 	return nil
+}
+
+// announce says that a listener is ready: on standard output, unless that is for JSON.
+func announce(command *cobra.Command, asJSON bool, format string, args ...any) {
+	out := command.OutOrStdout()
+	if asJSON {
+		out = command.ErrOrStderr()
+	}
+	fmt.Fprintf(out, format+". Ctrl-C stops.\n", args...)
+	ownpeer.Ready()
 }
 
 // findPeer returns the address of the PEER in args. If there is none it starts the command's own

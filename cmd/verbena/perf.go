@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/cm"
-	"github.com/verbena-rdma/verbena/internal/ownpeer"
 	"github.com/verbena-rdma/verbena/internal/perf"
 	"github.com/verbena-rdma/verbena/internal/units"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -48,7 +47,6 @@ func newPerfCommand() *cobra.Command {
 			"  verbena perf write --listen --addr 192.0.2.1   # on one machine\n" +
 			"  verbena perf write 192.0.2.1 --all             # on another",
 	}
-	requireSubcommand(command)
 	command.AddCommand(
 		newPerfOpCommand(perf.Send, "Measure SEND"),
 		newPerfOpCommand(perf.Write, "Measure RDMA WRITE"),
@@ -59,7 +57,7 @@ func newPerfCommand() *cobra.Command {
 }
 
 func newPerfOpCommand(op perf.Op, short string) *cobra.Command {
-	f := &perfFlags{test: perf.Test{Op: op}}
+	f := &perfFlags{test: perf.Test{Op: op, QPs: 1}, port: perfPort}
 	command := &cobra.Command{
 		Use:               op.String() + " [PEER]",
 		Short:             short,
@@ -71,14 +69,14 @@ func newPerfOpCommand(op perf.Op, short string) *cobra.Command {
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&f.listen, "listen", false, "serve the tests that clients ask for, until interrupted")
-	flags.Uint16VarP(&f.port, "port", "p", perfPort, "the listener's RDMA `PORT`")
-	flags.VarP((*units.Size)(&f.test.Size), "size", "s", "message size, such as 4096, 64K or 1MiB (default 64K; 2 with --latency)")
+	flags.VarP((*portFlag)(&f.port), "port", "p", "the listener's RDMA `PORT`")
+	flags.VarP((*units.Size)(&f.test.Size), "size", "s", "message size, such as 4096, 64K or 1MiB (default 64KiB; 2 with --latency)")
 	flags.BoolVarP(&f.all, "all", "a", false, "run every size from 2 bytes to 8 MiB")
-	flags.Int64VarP(&f.test.Count, "count", "n", 0, "send `COUNT` messages on each QP, however long it takes")
-	flags.VarP((*units.Duration)(&f.test.Duration), "duration", "D", "how long to run each size (default 2; 0.25 with --all)")
-	flags.IntVarP(&f.test.QPs, "qps", "q", 1, "use `QPS` queue pairs")
-	flags.IntVarP(&f.test.Depth, "depth", "t", 0, "keep `DEPTH` messages outstanding on each QP (default: by size)")
-	flags.VarP((*units.Size)(&f.test.MTU), "mtu", "m", "path MTU, from 256 to 4096 (default: the largest that fits)")
+	flags.VarP(number(&f.test.Count, 1), "count", "n", "send `COUNT` messages on each QP, however long it takes")
+	flags.VarP((*units.Duration)(&f.test.Duration), "duration", "D", "how long to run each size (default 2s; 250ms with --all)")
+	flags.VarP(number(&f.test.QPs, 1), "qps", "q", "use `COUNT` queue pairs")
+	flags.VarP(number(&f.test.Depth, 1), "depth", "t", "keep `COUNT` messages outstanding on each QP (default: by size)")
+	flags.VarP(positiveSize{(*units.Size)(&f.test.MTU)}, "mtu", "m", "path MTU: 256, 512, 1024, 2048 or 4096 (default: the largest that fits)")
 	flags.BoolVar(&f.test.Latency, "latency", false, "measure latency, one message at a time")
 	flags.BoolVar(&f.test.Verify, "verify", false, "check every byte of every message")
 	flags.BoolVar(&f.json, "json", false, "print one JSON object for each size")
@@ -87,13 +85,16 @@ func newPerfOpCommand(op perf.Op, short string) *cobra.Command {
 }
 
 func (f *perfFlags) run(command *cobra.Command, args []string) error {
-	if err := checkRole(f.listen, f.port, args); err != nil {
+	if err := checkRole(f.listen, args); err != nil {
 		return usageError(command, err)
 	}
 	if f.listen {
+		if err := refuseClientFlags(f.device.given, "size", "all", "count", "duration", "qps", "depth", "mtu", "latency", "verify"); err != nil {
+			return usageError(command, err)
+		}
 		return f.serve(command)
 	}
-	tests, err := f.tests(command.Flags().Changed)
+	tests, err := f.tests(f.device.given)
 	if err != nil {
 		return usageError(command, err)
 	}
@@ -108,6 +109,8 @@ func (f *perfFlags) tests(given func(flag string) bool) ([]perf.Test, error) {
 		return nil, errors.New("give -n COUNT or -D SECONDS, not both")
 	case f.all && given("size"):
 		return nil, errors.New("give -s SIZE or -a, not both")
+	case test.Latency && given("depth"):
+		return nil, errors.New("--latency has one message outstanding: leave out --depth")
 	case f.all && test.Op == perf.Atomic:
 		return nil, fmt.Errorf("an atomic operation always has %d bytes: leave out -a", perf.AtomicSize)
 	case given("count") || given("duration"):
@@ -178,7 +181,7 @@ func (f *perfFlags) measure(command *cobra.Command, args []string, tests []perf.
 	return nil
 }
 
-// serve listens. As the client says what to run, the flags that describe a test have no effect.
+// serve listens. The client says what to run, whichever operation this command names.
 func (f *perfFlags) serve(command *cobra.Command) (err error) {
 	ctx := command.Context()
 	device, err := f.device.open(ctx, netip.Addr{})
@@ -195,11 +198,7 @@ func (f *perfFlags) serve(command *cobra.Command) (err error) {
 		return err
 	}
 	defer listener.Close()
-	if !ownpeer.IsChild() {
-		fmt.Fprintf(command.ErrOrStderr(), "Listening on %s, port %d. Clients choose the tests; Ctrl-C stops.\n",
-			joinAddrs(device.GIDs()), f.port)
-	}
-	ownpeer.Ready()
+	announce(command, f.json, "Listening on %s, port %d, for any operation", joinAddrs(device.GIDs()), f.port)
 	err = perf.Serve(ctx, pd, listener, func(outcome perf.Outcome) { printOutcome(command.OutOrStdout(), outcome, f.json) })
 	if errors.Is(err, context.Canceled) {
 		return nil

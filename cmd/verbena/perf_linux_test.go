@@ -128,7 +128,7 @@ func TestPerfReportsADeadListener(t *testing.T) {
 func TestOwnPeerEndsWithItsParent(t *testing.T) {
 	t.Parallel()
 	// The peer shares the parent's standard error, so exits waits for both.
-	for signal, status := range map[syscall.Signal]int{syscall.SIGINT: exitInterrupted, syscall.SIGKILL: -1} {
+	for signal, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGKILL: -1} {
 		parent := start(t, "perf write -D 1h")
 		awaitSpinning(parent)
 		_ = parent.Process.Signal(signal)

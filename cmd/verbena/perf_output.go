@@ -43,30 +43,35 @@ func newPerfTestJSON(test perf.Test, messages int64) perfTestJSON {
 
 type perfResultJSON struct {
 	perfTestJSON
-	MTU               verbs.MTU      `json:"mtu"`
-	Seconds           float64        `json:"seconds"`
-	SetupSeconds      float64        `json:"setup_seconds"`
-	BytesPerSecond    float64        `json:"bytes_per_second"`
-	MessagesPerSecond float64        `json:"messages_per_second"`
-	LatencyMin        float64        `json:"latency_min_us"`
-	LatencyP50        float64        `json:"latency_p50_us"`
-	LatencyP99        float64        `json:"latency_p99_us"`
-	LatencyP999       float64        `json:"latency_p999_us"`
-	LatencyMax        float64        `json:"latency_max_us"`
-	Stats             verbs.Counters `json:"stats"`
-	PeerStats         verbs.Counters `json:"peer_stats"`
+	Transport         verbs.Transport `json:"transport"`
+	MTU               verbs.MTU       `json:"mtu,omitempty"`
+	Seconds           float64         `json:"seconds"`
+	SetupSeconds      float64         `json:"setup_seconds"`
+	BytesPerSecond    float64         `json:"bytes_per_second"`
+	MessagesPerSecond float64         `json:"messages_per_second"`
+	LatencyMin        float64         `json:"latency_min_us"`
+	LatencyP50        float64         `json:"latency_p50_us"`
+	LatencyP99        float64         `json:"latency_p99_us"`
+	LatencyP999       float64         `json:"latency_p999_us"`
+	LatencyMax        float64         `json:"latency_max_us"`
+	Counters          verbs.Counters  `json:"counters"`
+	PeerCounters      verbs.Counters  `json:"peer_counters"`
 }
 
 func (o *perfOutput) print(r *perf.Result) (err error) {
 	l := r.Latency
 	if o.json {
+		transport, mtu := o.device.Info().Transport, r.Test.MTU
+		if transport == verbs.IWARP {
+			mtu = 0
+		}
 		return json.NewEncoder(o.out).Encode(perfResultJSON{
-			perfTestJSON: newPerfTestJSON(r.Test, r.Messages), MTU: r.Test.MTU,
+			perfTestJSON: newPerfTestJSON(r.Test, r.Messages), Transport: transport, MTU: mtu,
 			Seconds: r.Elapsed.Seconds(), SetupSeconds: r.Setup.Seconds(),
 			BytesPerSecond: r.BytesPerSecond(), MessagesPerSecond: r.MessagesPerSecond(),
 			LatencyMin: micros(l.Min), LatencyP50: micros(l.P50), LatencyP99: micros(l.P99),
 			LatencyP999: micros(l.P999), LatencyMax: micros(l.Max),
-			Stats: r.Counters, PeerStats: r.PeerCounters,
+			Counters: r.Counters, PeerCounters: r.PeerCounters,
 		})
 	}
 	if o.rows++; o.rows == 1 {
@@ -120,11 +125,11 @@ func (o *perfOutput) finish() {
 func printOutcome(out io.Writer, outcome perf.Outcome, asJSON bool) {
 	test := outcome.Test
 	line := struct {
-		Client netip.Addr `json:"client"`
+		Client netip.Addr `json:"peer"`
 		*perfTestJSON
-		Error string         `json:"error,omitempty"`
-		Stats verbs.Counters `json:"stats,omitempty"`
-	}{Client: outcome.Client, Stats: outcome.Counters}
+		Error    string         `json:"error,omitempty"`
+		Counters verbs.Counters `json:"counters,omitempty"`
+	}{Client: outcome.Client, Counters: outcome.Counters}
 	text := outcome.Client.String() + ": "
 	if test != (perf.Test{}) {
 		line.perfTestJSON = new(newPerfTestJSON(test, outcome.Messages))

@@ -14,14 +14,15 @@ import (
 
 // perfLine is the part of --json that scripts rely on.
 type perfLine struct {
+	Transport         string
 	Size, MTU         int
 	Messages          int64
 	BytesPerSecond    float64 `json:"bytes_per_second"`
 	MessagesPerSecond float64 `json:"messages_per_second"`
 	P50               float64 `json:"latency_p50_us"`
 	P99               float64 `json:"latency_p99_us"`
-	Stats             verbs.Counters
-	PeerStats         verbs.Counters `json:"peer_stats"`
+	Counters          verbs.Counters
+	PeerCounters      verbs.Counters `json:"peer_counters"`
 }
 
 func perfJSON(t *testing.T, words ...string) (lines []perfLine) {
@@ -32,7 +33,7 @@ func perfJSON(t *testing.T, words ...string) (lines []perfLine) {
 			t.Fatalf("%v: %s", err, text)
 		}
 		if math.Abs(l.BytesPerSecond/l.MessagesPerSecond-float64(l.Size)) > 0.01 || l.MessagesPerSecond <= 0 ||
-			l.P50 <= 0 || l.P99 < l.P50 || l.Stats["sent_pkts"] == 0 {
+			l.P50 <= 0 || l.P99 < l.P50 || l.Counters["sent_pkts"] == 0 {
 			t.Errorf("the figures do not fit together: %s", text)
 		}
 		lines = append(lines, l)
@@ -69,7 +70,7 @@ func TestPerfAllSizes(t *testing.T) {
 func TestOwnPeerSharesTheFaultsButNotTheCapture(t *testing.T) {
 	pcap := filepath.Join(t.TempDir(), "perf.pcapng")
 	l := perfJSON(t, "read -s 64k -n 40 --verify --faults duplicate=50% --socket-buffer 212992 --pcap", pcap)[0]
-	if l.Stats["fault_duplicated"] == 0 || l.PeerStats["fault_duplicated"] == 0 {
+	if l.Counters["fault_duplicated"] == 0 || l.PeerCounters["fault_duplicated"] == 0 {
 		t.Errorf("one end had no faults: %+v", l)
 	}
 	if info, err := os.Stat(pcap); err != nil || info.Size() < 40<<16 {
@@ -117,8 +118,8 @@ func TestPerfRefusesMistakes(t *testing.T) {
 		"write -m 8192":                 "MTU must be 256, 512, 1024, 2048 or 4096",
 		"write -n 5 -D 5":               "not both",
 		"write -a -s 5":                 "not both",
-		"write -n 0":                    "above zero",
-		"write -q 0":                    "from 1 to 30000",
+		"write -D 0":                    "above zero",
+		"write -q 30001":                "from 1 to 30000",
 		"write -p 0":                    "from 1 to 65535",
 		"atomic -s 64":                  "always has 8 bytes",
 		"write --faults loss=2":         "percent sign",

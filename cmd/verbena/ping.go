@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/internal/ownpeer"
@@ -35,7 +36,7 @@ type pingFlags struct {
 }
 
 func newPingCommand() *cobra.Command {
-	f := &pingFlags{size: pingSize}
+	f := &pingFlags{port: rping.Port, count: pingCount, size: pingSize}
 	command := &cobra.Command{
 		Use:   "ping [PEER]",
 		Short: "Check a peer by SEND, READ and WRITE, as rping does",
@@ -51,18 +52,27 @@ func newPingCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&f.listen, "listen", false, "answer pings of any size, until interrupted or -C is reached")
-	flags.Uint16VarP(&f.port, "port", "p", rping.Port, "the listener's RDMA `PORT`")
-	flags.UintVarP(&f.count, "count", "C", pingCount, "stop after `COUNT` pings; 0 goes on until interrupted")
+	flags.VarP((*portFlag)(&f.port), "port", "p", "the listener's RDMA `PORT`")
+	flags.VarP(number(&f.count, 0), "count", "C", "stop after `COUNT` pings; 0 goes on until interrupted")
 	flags.VarP(&f.size, "size", "S", "size of a ping, up to 1MiB; an rping server needs as large a -S")
 	f.device.register(flags)
+	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
+			err = fmt.Errorf("%w: as in rping, the count is -C and the size -S", err)
+		}
+		return usageError(command, err)
+	})
 	return command
 }
 
 func (f *pingFlags) run(command *cobra.Command, args []string) error {
-	if err := errors.Join(checkRole(f.listen, f.port, args), rping.CheckSize(int(f.size))); err != nil {
+	if err := errors.Join(checkRole(f.listen, args), rping.CheckSize(int(f.size))); err != nil {
 		return usageError(command, err)
 	}
 	if f.listen {
+		if err := refuseClientFlags(f.device.given, "size"); err != nil {
+			return usageError(command, err)
+		}
 		return f.serve(command)
 	}
 	ctx := command.Context()
@@ -99,7 +109,7 @@ func (f *pingFlags) ping(ctx context.Context, out io.Writer, pd verbs.PD, server
 			least = took
 		}
 		least, most, total = min(least, took), max(most, took), total+took
-		fmt.Fprintf(out, "%d bytes from %v: seq=%d time=%v\n", int(f.size), server, done, took)
+		fmt.Fprintf(out, "%d bytes from %v: seq=%d time=%v\n", int(f.size), server, done+1, took)
 	}
 	if done > 0 {
 		mean := (total / time.Duration(done)).Round(time.Microsecond)
@@ -109,9 +119,9 @@ func (f *pingFlags) ping(ctx context.Context, out io.Writer, pd verbs.PD, server
 	case err == nil || f.count == 0 && ctx.Err() != nil:
 		return nil
 	case done == 0 && f.size > pingSize && ctx.Err() == nil:
-		return fmt.Errorf("ping 0: %w\nIf the server is rping, give it -S %d too", err, int(f.size))
+		return fmt.Errorf("ping 1: %w\nIf the server is rping, give it -S %d too", err, int(f.size))
 	default:
-		return fmt.Errorf("ping %d: %w", done, err)
+		return fmt.Errorf("ping %d: %w", done+1, err)
 	}
 }
 
@@ -140,8 +150,7 @@ func (f *pingFlags) serve(command *cobra.Command) error {
 			return err
 		}
 		defer listener.Close()
-		fmt.Fprintf(command.OutOrStdout(), "Listening on %s, port %d. Ctrl-C stops.\n", joinAddrs(pd.Device().GIDs()), f.port)
-		ownpeer.Ready()
+		announce(command, false, "Listening on %s, port %d", joinAddrs(pd.Device().GIDs()), f.port)
 		var served uint
 		err = rping.Serve(ctx, pd, listener, func(visit rping.Visit) {
 			fmt.Fprintf(command.OutOrStdout(), "%v: pings answered: %d\n", visit.Client, visit.Pings)

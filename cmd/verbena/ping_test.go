@@ -7,7 +7,7 @@ import (
 )
 
 func TestPingStartsItsOwnPeer(t *testing.T) {
-	start(t, "ping -C 2 -S 1k").await("1024 bytes from 127.").await("2 of 2 echoes intact").exits(0)
+	start(t, "ping -C 2 -S 1k").await("1024 bytes from 127.").await("seq=2").await("2 of 2 echoes intact").exits(0)
 }
 
 func TestPingAgainstAListener(t *testing.T) {
@@ -33,6 +33,7 @@ func TestEndlessPingEndsWellWhenInterrupted(t *testing.T) {
 func TestPingRefusesBadFlags(t *testing.T) {
 	start(t, "ping -S 0").failsWith("from 1 to 1048576 bytes")
 	start(t, "ping -S 2M").failsWith("from 1 to 1048576 bytes")
+	start(t, "ping -c 3").failsWith("the count is -C")
 	start(t, "ping -C -1").failsWith("--count")
 	start(t, "ping --listen 127.0.0.9").failsWith("--addr 127.0.0.9")
 }

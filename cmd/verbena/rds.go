@@ -16,12 +16,7 @@ import (
 )
 
 func newRDSCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "rds",
-		Short: "Ping and stress Reliable Datagram Sockets",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
+	command := &cobra.Command{Use: "rds", Short: "Ping and stress Reliable Datagram Sockets"}
 	command.AddCommand(newRDSPingCommand(), newRDSStressCommand(), newRDSInfoCommand())
 	return command
 }
@@ -31,7 +26,7 @@ type rdsTransportFlag struct{ tcp bool }
 
 func (f *rdsTransportFlag) Set(text string) error {
 	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "rdma", "roce":
+	case "rdma", "roce", "rocev2":
 		f.tcp = false
 	case "tcp":
 		f.tcp = true
@@ -55,21 +50,22 @@ type rdsFlags struct {
 	device    deviceFlags
 	transport rdsTransportFlag
 	fragment  units.Size
-	workers   uint16
+	workers   int
 	json      bool
 }
 
-// register adds the flags, with the device's that suit RDS. addrShorthand is that of --addr.
-func (f *rdsFlags) register(flags *pflag.FlagSet, addrShorthand string) {
-	flags.StringSliceVarP(&f.device.addrs, "addr", addrShorthand, nil, "local `IP` address, or several")
-	flags.Var(&f.transport, "transport", "rdma or tcp; both ends need the same")
+// register adds the flags, with the device's that suit RDS. The shorthands are those that Linux's
+// tool leaves for --addr and --verbose.
+func (f *rdsFlags) register(flags *pflag.FlagSet, addrShorthand, verboseShorthand string) {
+	flags.StringSliceVarP(&f.device.addrs, "addr", addrShorthand, nil, addrUsage)
+	flags.Var(&f.transport, "transport", "rdma, which is RoCE, or tcp; both ends need the same")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
-	f.fragment = 16 * units.KiB
-	flags.Var(&f.fragment, "fragment", "largest fragment on RDMA: 4K, 8K or 16K")
-	flags.Uint16Var(&f.workers, "workers", 16, "`COUNT` of queues that set up connections")
+	f.fragment, f.workers = 16*units.KiB, 16
+	flags.Var(positiveSize{&f.fragment}, "fragment", "largest fragment on RDMA: 4K, 8K or 16K")
+	flags.Var(number(&f.workers, 1), "workers", "set up connections on `COUNT` queues")
 
 	all := pflag.NewFlagSet("device", pflag.ContinueOnError)
-	f.device.registerOptions(all, "")
+	f.device.registerOptions(all, verboseShorthand)
 	for _, name := range []string{"socket-buffer", "no-gso", "faults", "pcap", "verbose"} {
 		flags.AddFlag(all.Lookup(name))
 	}
@@ -106,7 +102,7 @@ func (f *rdsFlags) findPeer(ctx context.Context, args []string, port uint16) (pe
 // withNode runs use with a node at the addresses that [deviceFlags.open] picks.
 func (f *rdsFlags) withNode(ctx context.Context, peer netip.Addr, use func(*rds.Node) error) (err error) {
 	config := rds.Config{
-		FragmentSize: int(f.fragment), Workers: int(f.workers), MaxConnections: 8192, Linger: time.Second / 4, Logger: f.device.logger(),
+		FragmentSize: int(f.fragment), Workers: f.workers, MaxConnections: 8192, Linger: time.Second / 4, Logger: f.device.logger(),
 	}
 	var node *rds.Node
 	if f.transport.tcp {

@@ -19,11 +19,11 @@ import (
 
 func newRDSInfoCommand() *cobra.Command {
 	var f rdsFlags
-	var port uint16
+	port := uint16(rdsstress.Port)
 	command := &cobra.Command{
 		Use:   "info [PEER]",
 		Short: "Show a listener's connections, sockets and counters, as rds-info does",
-		Long: "Ask the `verbena rds stress` listener at PEER, or at 127.0.0.1, for the state of its node.\n" +
+		Long: "Ask the 'verbena rds stress' listener at PEER, or at 127.0.0.1, for the state of its node.\n" +
 			"The question travels over RDS, so its own connection is among those shown.",
 		Args:              optionalPeer,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -48,8 +48,8 @@ func newRDSInfoCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.Uint16VarP(&port, "port", "p", rdsstress.Port, "the listener's RDS `PORT`")
-	f.register(flags, "I")
+	flags.VarP((*portFlag)(&port), "port", "p", "the listener's RDS `PORT`")
+	f.register(flags, "I", "v")
 	return command
 }
 

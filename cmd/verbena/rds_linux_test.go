@@ -13,13 +13,15 @@ func TestRDSWithItsOwnPeer(t *testing.T) {
 			t.Errorf("%s: %s", transport, out)
 		}
 		var result struct {
-			Requests int
-			Broken   int     `json:"broken_connections"`
-			Recovery float64 `json:"recovery_seconds"`
-			Counters map[string]int
+			Messages    int
+			Broken      int     `json:"broken_connections"`
+			Recovery    float64 `json:"recovery_seconds"`
+			Counters    map[string]int
+			Connections []struct{ State string }
 		}
-		err := json.Unmarshal([]byte(start(t, "rds stress --failover 5 -T 10ms -q 20k -v --json", transport).exits(0)), &result)
-		if err != nil || result.Requests < 10 || result.Broken != 5 || result.Recovery <= 0 || result.Counters["conn_reset"] < 5 {
+		err := json.Unmarshal([]byte(start(t, "rds stress --failover 5 -T 10ms -q 20k -v --json --info", transport).exits(0)), &result)
+		if err != nil || result.Messages < 10 || result.Broken != 5 || result.Recovery <= 0 || result.Counters["conn_reset"] < 5 ||
+			len(result.Connections) != 5 {
 			t.Errorf("%s: %+v, %v", transport, result, err)
 		}
 	}
@@ -43,15 +45,15 @@ func TestRDSMistakes(t *testing.T) {
 	for args, want := range map[string]string{
 		"stress -q 2M":                     "8 bytes to 1MiB",
 		"stress -D 4k --transport tcp":     "needs --transport rdma",
-		"stress --failover 0":              "1 to 4096",
+		"stress --failover 4097":           "1 to 4096",
 		"stress --failover 2 -t 2":         "leave out --tasks",
-		"stress --listen --fragment 5k":    "4096, 8192 and 16384",
+		"stress --fragment 5k":             "4096, 8192 and 16384",
 		"ping --transport iwarp":           "rdma or tcp",
 		"ping --transport tcp --no-gso":    "does not apply",
 		"stress -s 127.0.0.1 127.0.0.2":    "one PEER at most",
 		"stress -t 4000 -d 100 --rdma 1MB": "more than 1GiB",
 	} {
-		start(t, "rds", args, "--addr", freeAddr(t)).failsWith(want)
+		start(t, "rds", args).failsWith(want)
 	}
 	start(t, "rds ping -c 1 -W 0.2 --transport tcp", freeAddr(t)).failsWith("0 of 1 pings", "no RDS connection")
 }

@@ -24,7 +24,7 @@ type rdsPingFlags struct {
 }
 
 func newRDSPingCommand() *cobra.Command {
-	f := &rdsPingFlags{interval: units.Duration(time.Second), timeout: units.Duration(5 * time.Second)}
+	f := &rdsPingFlags{count: pingCount, interval: units.Duration(time.Second), timeout: units.Duration(5 * time.Second)}
 	command := &cobra.Command{
 		Use:   "ping [PEER]",
 		Short: "Ping an RDS host, as rds-ping does",
@@ -37,11 +37,11 @@ func newRDSPingCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.UintVarP(&f.count, "count", "c", pingCount, "stop after `COUNT` pings; 0 goes on until interrupted")
+	flags.VarP(number(&f.count, 0), "count", "c", "stop after `COUNT` pings; 0 goes on until interrupted")
 	flags.VarP(&f.interval, "interval", "i", "time between pings")
 	flags.VarP(&f.timeout, "timeout", "W", "time to wait for each answer")
-	flags.Uint8VarP(&f.tos, "tos", "Q", 0, "type of service, from 0 to 255")
-	f.register(flags, "I")
+	flags.VarP(number(&f.tos, 0), "tos", "Q", "type of service, a `NUMBER` from 0 to 255")
+	f.register(flags, "I", "v")
 	return command
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/internal/hostaddr"
-	"github.com/verbena-rdma/verbena/internal/ownpeer"
 	"github.com/verbena-rdma/verbena/internal/rdsstress"
 	"github.com/verbena-rdma/verbena/internal/units"
 	"github.com/verbena-rdma/verbena/rds"
@@ -32,7 +32,10 @@ type rdsStressFlags struct {
 }
 
 func newRDSStressCommand() *cobra.Command {
-	f := &rdsStressFlags{request: 1024, ack: 256, duration: units.Duration(3 * time.Second)}
+	f := &rdsStressFlags{
+		plan: rdsstress.Plan{Tasks: 1, Depth: 1}, port: rdsstress.Port,
+		request: 1024, ack: 256, duration: units.Duration(3 * time.Second),
+	}
 	command := &cobra.Command{
 		Use:   "stress [PEER]",
 		Short: "Measure and check RDS with requests and acks, as rds-stress does",
@@ -52,19 +55,19 @@ func newRDSStressCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.StringVarP(&f.peer, "peer", "s", "", "the listener's `HOST`, in place of PEER")
 	flags.BoolVar(&f.listen, "listen", false, "serve clients until interrupted, on -r or 127.0.0.1")
-	flags.Uint16VarP(&f.port, "port", "p", rdsstress.Port, "the listener's RDS `PORT`")
-	flags.IntVarP(&f.plan.Tasks, "tasks", "t", 1, "`COUNT` of sockets on each side")
-	flags.IntVarP(&f.plan.Depth, "depth", "d", 1, "`COUNT` of a task's requests that wait for their ack")
+	flags.VarP((*portFlag)(&f.port), "port", "p", "the listener's RDS `PORT`")
+	flags.VarP(number(&f.plan.Tasks, 1), "tasks", "t", "use `COUNT` sockets on each side")
+	flags.VarP(number(&f.plan.Depth, 1), "depth", "d", "keep `COUNT` requests outstanding on each socket")
 	flags.VarP(&f.request, "request", "q", "size of a request")
 	flags.VarP(&f.ack, "ack", "a", "size of an ack; with 0 there is none, and no depth")
 	flags.VarP(&f.rdma, "rdma", "D", "size of an RDMA READ or WRITE for each request")
 	flags.VarP(&f.duration, "duration", "T", "time to run; 0 goes on until interrupted")
-	flags.Uint8VarP(&f.plan.TOS, "tos", "Q", 0, "type of service, from 0 to 255")
+	flags.VarP(number(&f.plan.TOS, 0), "tos", "Q", "type of service, a `NUMBER` from 0 to 255")
 	flags.BoolVarP(&f.plan.Verify, "verify", "v", false, "compare every byte")
 	flags.BoolVarP(&f.summary, "summary", "z", false, "print the summary only")
-	flags.IntVar(&f.failover, "failover", 0, "run a task on each of `N` connections, break all at once, and time the recovery")
+	flags.Var(number(&f.failover, 1), "failover", "run a task on each of `COUNT` connections, break all at once, and time the recovery")
 	flags.BoolVar(&f.info, "info", false, "print this side's connections and counters at the end")
-	f.register(flags, "r")
+	f.register(flags, "r", "")
 	return command
 }
 
@@ -75,11 +78,12 @@ func (f *rdsStressFlags) run(command *cobra.Command, args []string) error {
 	if err := optionalPeer(command, args); err != nil {
 		return err
 	}
-	if err := errors.Join(checkRole(f.listen, f.port, args), f.check("tos", "rdma"), f.makePlan()); err != nil {
+	f.listen = f.listen || len(args) == 0 && len(f.device.addrs) > 0
+	if err := cmp.Or(checkRole(f.listen, args), f.checkListener(), f.check("tos", "rdma"), f.makePlan()); err != nil {
 		return usageError(command, err)
 	}
 	ctx, out := command.Context(), command.OutOrStdout()
-	if f.listen || len(args) == 0 && len(f.device.addrs) > 0 {
+	if f.listen {
 		return f.withNode(ctx, netip.Addr{}, func(node *rds.Node) error { return f.serve(command, node) })
 	}
 	peer, stop, err := f.findPeer(ctx, args, f.port)
@@ -93,7 +97,21 @@ func (f *rdsStressFlags) run(command *cobra.Command, args []string) error {
 	return f.withNode(ctx, peer, func(node *rds.Node) error { return f.stress(ctx, out, node, netip.AddrPortFrom(peer, f.port)) })
 }
 
+// checkListener refuses the flags that a listener would have to ignore.
+func (f *rdsStressFlags) checkListener() error {
+	if !f.listen {
+		return nil
+	}
+	if f.json && !f.info {
+		return errors.New("a listener has JSON to print only with --info")
+	}
+	return refuseClientFlags(f.device.given, "tasks", "depth", "request", "ack", "rdma", "duration", "tos", "verify", "summary", "failover")
+}
+
 func (f *rdsStressFlags) makePlan() error {
+	if f.ack == 0 && f.device.given("depth") {
+		return errors.New("without acks, only the sockets' buffers limit the requests: leave out --depth")
+	}
 	p := &f.plan
 	p.Request, p.Ack, p.RDMA, p.Duration = int(f.request), int(f.ack), int(f.rdma), time.Duration(f.duration)
 	if p.Failover = f.device.given("failover"); p.Failover {
@@ -140,10 +158,7 @@ func (f *rdsStressFlags) serve(command *cobra.Command, node *rds.Node) error {
 	if err != nil {
 		return err
 	}
-	if !f.json {
-		fmt.Fprintf(command.OutOrStdout(), "Listening on %s, RDS port %d, over %v. Ctrl-C stops.\n", joinAddrs(node.Addrs()), f.port, &f.transport)
-	}
-	ownpeer.Ready()
+	announce(command, f.json, "Listening on %s, RDS port %d, over %v", joinAddrs(node.Addrs()), f.port, &f.transport)
 	logger := f.device.logger()
 	err = listener.Serve(command.Context(), func(client netip.AddrPort, err error) {
 		logger.Warn("task failed", "client", client, "error", err)
@@ -204,23 +219,23 @@ func (f *rdsStressFlags) stress(ctx context.Context, out io.Writer, node *rds.No
 func (f *rdsStressFlags) printJSON(out io.Writer, r rdsstress.Result, info rds.Info) error {
 	object := struct {
 		rdsstress.Plan
-		Transport         string               `json:"transport"`
-		Seconds           float64              `json:"seconds"`
-		Requests          uint64               `json:"requests"`
-		MessagesPerSecond float64              `json:"messages_per_second"`
-		BytesPerSecond    float64              `json:"bytes_per_second"`
-		RoundTrip         float64              `json:"rtt_us"`
-		Broken            int                  `json:"broken_connections,omitempty"`
-		Recovery          float64              `json:"recovery_seconds,omitempty"`
-		Counters          verbs.Counters       `json:"counters"`
-		Connections       []rds.ConnectionInfo `json:"connections,omitempty"`
+		Transport         string         `json:"transport"`
+		Seconds           float64        `json:"seconds"`
+		Requests          uint64         `json:"messages"`
+		MessagesPerSecond float64        `json:"messages_per_second"`
+		BytesPerSecond    float64        `json:"bytes_per_second"`
+		RoundTrip         float64        `json:"rtt_us,omitempty"`
+		Broken            int            `json:"broken_connections,omitempty"`
+		Recovery          float64        `json:"recovery_seconds,omitempty"`
+		Counters          verbs.Counters `json:"counters"`
+		*rds.Info                        // Its counters are those above.
 	}{
 		Plan: f.plan, Transport: f.transport.String(), Seconds: r.Elapsed.Seconds(), Requests: r.Requests,
 		MessagesPerSecond: r.Rate(), BytesPerSecond: r.Rate() * float64(f.request+f.ack+f.rdma), RoundTrip: micros(r.RoundTrip()),
 		Broken: r.Broken, Recovery: r.Recovery.Seconds(), Counters: info.Counters,
 	}
 	if f.info {
-		object.Connections = info.Connections
+		object.Info = &info
 	}
 	return json.NewEncoder(out).Encode(object)
 }

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,6 +35,7 @@ type daemonFlags struct {
 }
 
 func (f *daemonFlags) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
 	f.deviceFlags.register(flags)
 	flags.Lookup("addr").Usage = "the device's `IP` address, or several (default 127.0.0.1, which reaches only this machine)"
 }
@@ -94,7 +97,7 @@ func newServeCommand() *cobra.Command {
 		Long: `Run the daemon that 'verbena run' would start, in the foreground and until a signal ends it:
 for containers and systemd. Programs of the same user reach it with 'verbena run'.`,
 		Example: "  verbena serve --addr 192.0.2.7 --metrics 9464",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if detached, err := launch.Detach(); detached {
 				return err
@@ -107,7 +110,22 @@ for containers and systemd. Programs of the same user reach it with 'verbena run
 	return command
 }
 
+// checkMetricsAddr accepts [HOST:]PORT, or nothing. Port 0 picks a free one.
+func checkMetricsAddr(text string) error {
+	_, port, err := net.SplitHostPort(text)
+	if err != nil {
+		port = text
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
+		return fmt.Errorf("--metrics: %q has no port up to 65535: write PORT or HOST:PORT, such as 9464 or [::1]:9464", text)
+	}
+	return nil
+}
+
 func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err error) {
+	if err := checkMetricsAddr(metricsAddr); err != nil {
+		return usageError(command, err)
+	}
 	ctx := command.Context()
 	request, err := flags.request(ctx, command.Flags())
 	if err != nil {

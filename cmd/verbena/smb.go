@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"strconv"
 	"strings"
 	"time"
 
@@ -31,7 +30,6 @@ const (
 func newSMBCommand() *cobra.Command {
 	command := &cobra.Command{Use: "smb", Short: "Put ordinary SMB servers and clients on SMB Direct"}
 	command.AddCommand(newSMBServeCommand(), newSMBConnectCommand(), newSMBProbeCommand())
-	requireSubcommand(command)
 	return command
 }
 
@@ -44,10 +42,10 @@ type bridgeFlags struct {
 }
 
 func (f *bridgeFlags) register(flags *pflag.FlagSet) {
-	f.maxTransfer = smbdirect.DefaultMaxTransferSize
+	f.maxTransfer, f.transfers, f.maxConnections = smbdirect.DefaultMaxTransferSize, 4, 64
 	flags.Var(&f.maxTransfer, "max-transfer", "largest read or write to place directly, up to 16MiB")
-	flags.IntVar(&f.transfers, "transfers", 4, "make room for `COUNT` transfers of that size on each connection")
-	flags.IntVar(&f.maxConnections, "max-connections", 64, "turn clients away while `COUNT` are connected")
+	flags.Var(number(&f.transfers, 1), "transfers", "make room for `COUNT` transfers of that size on each connection")
+	flags.Var(number(&f.maxConnections, 1), "max-connections", "turn clients away while `COUNT` are connected")
 	f.device.register(flags)
 }
 
@@ -55,11 +53,8 @@ func (f *bridgeFlags) register(flags *pflag.FlagSet) {
 func (f *bridgeFlags) run(
 	command *cobra.Command, peer netip.Addr, use func(verbs.Device, smbdirect.Config, bridge.Config) error,
 ) error {
-	switch {
-	case f.maxTransfer < 4*units.KiB || f.maxTransfer > smbTransferLimit:
+	if f.maxTransfer < 4*units.KiB || f.maxTransfer > smbTransferLimit {
 		return usageError(command, fmt.Errorf("--max-transfer must be from 4KiB to %v, not %v", smbTransferLimit, f.maxTransfer))
-	case f.transfers < 1 || f.maxConnections < 1:
-		return usageError(command, errors.New("--transfers and --max-connections must be at least 1"))
 	}
 	device, err := f.device.open(command.Context(), peer)
 	if err != nil {
@@ -85,6 +80,9 @@ func oneServer(command *cobra.Command, args []string) error {
 // splitEndpoint takes apart HOST:PORT, HOST, :PORT or PORT. What is missing is empty or zero.
 func splitEndpoint(text string) (host string, port uint16, err error) {
 	text = strings.TrimSpace(text)
+	if strings.ContainsAny(text, `/\`) {
+		return "", 0, fmt.Errorf("%q is not a host: write HOST or HOST:PORT, without a share", text)
+	}
 	host, digits, err := net.SplitHostPort(text)
 	if err != nil {
 		if text == "" || strings.Trim(text, "0123456789") != "" {
@@ -92,11 +90,10 @@ func splitEndpoint(text string) (host string, port uint16, err error) {
 		}
 		host, digits = "", text
 	}
-	number, err := strconv.ParseUint(digits, 10, 16)
-	if err != nil || number == 0 {
-		return "", 0, fmt.Errorf("the port in %q must be from 1 to 65535", text)
+	if err := (*portFlag)(&port).Set(digits); err != nil {
+		return "", 0, fmt.Errorf("%q: %w", text, err)
 	}
-	return host, uint16(number), nil
+	return host, port, nil
 }
 
 // resolveServer returns the address of a SERVER argument, with port 0 if it names none.
@@ -105,8 +102,8 @@ func (f *deviceFlags) resolveServer(ctx context.Context, text string) (netip.Add
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	if host == "" || strings.ContainsAny(host, `/\`) {
-		return netip.AddrPort{}, fmt.Errorf("%q is not a server: write HOST or HOST:PORT, without a share", text)
+	if host == "" {
+		return netip.AddrPort{}, fmt.Errorf("%q is not a server: write HOST or HOST:PORT", text)
 	}
 	addr, err := f.resolvePeer(ctx, host)
 	return netip.AddrPortFrom(addr, port), err

@@ -60,7 +60,7 @@ func (f *smbConnectFlags) run(command *cobra.Command, args []string) error {
 	defer listener.Close()
 	return f.bridge.run(command, server.Addr(), func(device verbs.Device, direct smbdirect.Config, config bridge.Config) error {
 		server := withSMBPort(device, server)
-		fmt.Fprintf(command.OutOrStdout(), "Listening for SMB on %v, and forwarding to %v by SMB Direct. Ctrl-C stops.\n", listener.Addr(), server)
+		announce(command, false, "Listening for SMB on %v, and forwarding to %v by SMB Direct", listener.Addr(), server)
 		return bridge.Connect(ctx, listener, bridge.Upstream{
 			Dial:      func(ctx context.Context) (*smbdirect.Conn, error) { return dialSMB(ctx, device, server, direct) },
 			Transfers: direct.Transfers,
@@ -74,9 +74,17 @@ func (f *smbConnectFlags) listenTCP() (net.Listener, error) {
 		return nil, err
 	}
 	host = cmp.Or(strings.Trim(host, "[]"), hostaddr.Loopback.String())
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(cmp.Or(port, smbListenPort)))))
+	listener, err := net.Listen(tcpNetwork(host), net.JoinHostPort(host, strconv.Itoa(int(cmp.Or(port, smbListenPort)))))
 	if errors.Is(err, os.ErrPermission) {
 		err = fmt.Errorf("%w: choose a port above 1023, such as %d", err, smbListenPort)
 	}
 	return listener, err
+}
+
+// tcpNetwork keeps a listener on 0.0.0.0 from opening IPv6 too, as package net would.
+func tcpNetwork(host string) string {
+	if net.ParseIP(host).To4() != nil {
+		return "tcp4"
+	}
+	return "tcp"
 }

@@ -31,14 +31,14 @@ func newSMBServeCommand() *cobra.Command {
 			"machine's address in place of theirs.",
 		Example: "  verbena smb serve --addr 192.0.2.1 --to localhost:445\n" +
 			"  mount -t cifs //192.0.2.1/share /mnt -o rdma,user=NAME   # on a Linux client",
-		Args:              cobra.NoArgs,
+		Args:              noArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              f.run,
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.to, "to", "", "the SMB server's `HOST:PORT` on TCP; the port defaults to 445")
-	flags.Uint16VarP(&f.port, "port", "p", 0, "the RDMA `PORT` to listen on (default 445, or 5445 on iWARP)")
+	flags.VarP((*portFlag)(&f.port), "port", "p", "the RDMA `PORT` to listen on (default 445, or 5445 on iWARP)")
 	f.bridge.register(flags)
 	return command
 }
@@ -55,7 +55,7 @@ func (f *smbServeFlags) run(command *cobra.Command, _ []string) error {
 			return err
 		}
 		defer listener.Close()
-		fmt.Fprintf(command.OutOrStdout(), "Listening for SMB Direct on %s, port %d, and forwarding to %v. Ctrl-C stops.\n",
+		announce(command, false, "Listening for SMB Direct on %s, port %d, and forwarding to %v",
 			joinAddrs(device.GIDs()), listener.Addr().Port(), server)
 		return bridge.Serve(ctx, listener, server, config)
 	})

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,10 +36,10 @@ func newStatCommand() *cobra.Command {
 		Short: "Show the programs, queue pairs and counters of 'verbena run'",
 		Long: `Show this user's daemons in this network namespace: their processes, listeners and queue pairs,
 why queue pairs have failed and commands were refused, rates, and the counters that are not zero.`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return flags.run(command) },
 	}
-	command.Flags().StringSliceVar(&flags.addrs, "addr", nil, "show only the daemon at this `IP` address")
+	command.Flags().StringSliceVar(&flags.addrs, "addr", nil, "show only the daemons that have this `IP` address, or one of several, as their first")
 	command.Flags().BoolVar(&flags.json, "json", false, "print a line of JSON: an array with an object for each daemon")
 	command.Flags().BoolVarP(&flags.watch, "watch", "w", false, "report every second until interrupted")
 	command.Flags().BoolVar(&flags.clear, "clear", false, "after reporting, zero the counters and forget the refusals")
@@ -74,7 +75,7 @@ func (f *statFlags) run(command *cobra.Command) error {
 			if f.watch && isTerminal(os.Stdout) {
 				fmt.Fprint(out, clearScreen)
 			}
-			err = printStatuses(out, before, now)
+			err = f.printStatuses(out, before, now)
 		}
 		if before = now; err != nil || !f.watch {
 			return err
@@ -98,6 +99,15 @@ func (f *statFlags) homes(ctx context.Context) ([]control.Home, error) {
 	if len(addrs) == 0 {
 		return control.Homes()
 	}
-	home, err := control.HomeFor(addrs[0])
-	return []control.Home{home}, err
+	var homes []control.Home
+	for _, addr := range addrs {
+		home, err := control.HomeFor(addr)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(homes, home) {
+			homes = append(homes, home)
+		}
+	}
+	return homes, nil
 }

@@ -14,9 +14,11 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
-func printStatuses(out io.Writer, before, now []*control.Status) error {
+func (f *statFlags) printStatuses(out io.Writer, before, now []*control.Status) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	if len(now) == 0 {
+	if len(now) == 0 && len(f.addrs) > 0 {
+		fmt.Fprintln(table, "No daemon has that as its first address. Without --addr, all are shown.")
+	} else if len(now) == 0 {
 		fmt.Fprintln(table, "No daemon is running. 'verbena run' starts one, which leaves soon after its last program.")
 	}
 	for i, status := range now {

@@ -10,6 +10,9 @@ func TestPerfAndPingRunOnIWARP(t *testing.T) {
 	for _, test := range []string{"send", "write --no-crc", "read", "write --latency"} {
 		start(t, "perf", test, "--transport iWARP --verify -n 20 -q 2").await("iWARP, 2 QPs").await("every byte of 40 messages").exits(0)
 	}
+	if l := perfJSON(t, "write --transport iwarp -n 2")[0]; l.Transport != "iwarp" || l.MTU != 0 {
+		t.Errorf("%+v", l)
+	}
 	start(t, "ping --transport=iwarp -C 2 -S 100K").await("2 of 2 echoes intact").exits(0)
 }
 

@@ -1,0 +1,25 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestTheEchoOfASignalDoesNotKill(t *testing.T) {
+	ctx, status := interruptible(time.Hour)
+	runtime.LockOSThread() // A thread takes a signal from itself before the call returns.
+	defer runtime.UnlockOSThread()
+	for range 100 {
+		if err := syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGTERM); err != nil {
+			t.Fatal(err)
+		}
+		<-ctx.Done()
+		time.Sleep(100 * time.Microsecond)
+	}
+	if status() != 143 {
+		t.Errorf("the status is %d", status())
+	}
+}

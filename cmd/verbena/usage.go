@@ -1,0 +1,78 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// usageError points from a mistake in the command line to the help.
+func usageError(command *cobra.Command, err error) error {
+	return fmt.Errorf("%w\nSee '%s --help'", err, command.CommandPath())
+}
+
+// flagError explains a flag that does not parse.
+func flagError(command *cobra.Command, err error) error {
+	if command.HasSubCommands() {
+		err = fmt.Errorf("%w: flags go after one of: %s", err, subcommands(command))
+	}
+	return usageError(command, err)
+}
+
+// requireSubcommand makes a group of commands fail on a name that it lacks, where cobra would
+// print the help and succeed. Only the root may stand alone.
+func requireSubcommand(group *cobra.Command) {
+	group.Args = cobra.ArbitraryArgs
+	group.DisableFlagsInUseLine = true
+	group.Flags().SetInterspersed(false)
+	group.RunE = func(_ *cobra.Command, args []string) error {
+		err := fmt.Errorf("name one of: %s", subcommands(group))
+		if len(args) > 0 {
+			err = fmt.Errorf("unknown command %q: %w", args[0], err)
+		} else if !group.HasParent() {
+			return group.Help()
+		}
+		return usageError(group, err)
+	}
+}
+
+func subcommands(group *cobra.Command) string {
+	var names []string
+	for _, command := range group.Commands() {
+		if command.IsAvailableCommand() {
+			names = append(names, command.Name())
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// noArgs accepts the arguments of a command that takes only flags.
+func noArgs(command *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return usageError(command, fmt.Errorf("%q is not a flag, and this command takes no arguments", args[0]))
+	}
+	return nil
+}
+
+// refuseEmptyValues keeps a script's unset variable from passing for an omitted flag.
+func refuseEmptyValues(command *cobra.Command, _ []string) (err error) {
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		list, isList := flag.Value.(pflag.SliceValue)
+		if isList && len(list.GetSlice()) == 0 || flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = command.FlagErrorFunc()(command, fmt.Errorf("--%s is empty: give it a value, or leave it out", flag.Name))
+		}
+	})
+	return err
+}
+
+// refuseClientFlags fails if a listener was given one of the flags that it would have to ignore.
+func refuseClientFlags(given func(flag string) bool, flags ...string) error {
+	for _, flag := range flags {
+		if given(flag) {
+			return fmt.Errorf("a listener takes no --%s: give it to the client, which names the listener's address", flag)
+		}
+	}
+	return nil
+}
