@@ -74,6 +74,11 @@ func (f *deviceFlags) open(ctx context.Context, peer netip.Addr) (*device, error
 	opened := &device{}
 	var capture io.Writer
 	if f.pcap != "" {
+		fifo, err := holdFIFO(ctx, f.pcap)
+		if err != nil {
+			return nil, fmt.Errorf("--pcap: %w", err)
+		}
+		defer fifo.Close()
 		if opened.capture, err = openCapture(f.pcap); err != nil {
 			return nil, fmt.Errorf("--pcap: %w", err)
 		}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package main
 
 import (
@@ -10,14 +8,12 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"github.com/spf13/cobra"
 )
 
 // holdFIFO waits until the FIFO of --pcap has a reader, who sees no end while the result is open.
-// A daemon that waited in open would keep its address from every program, and heed no signal.
+// A wait in open would heed no signal, and a daemon would keep its address from every program.
 // Any other kind of file gives nil.
-func holdFIFO(ctx context.Context, command *cobra.Command, path string) (*os.File, error) {
+func holdFIFO(ctx context.Context, path string) (*os.File, error) {
 	if info, err := os.Stat(path); err != nil || info.Mode()&fs.ModeNamedPipe == 0 {
 		return nil, nil //nolint:nilerr,nilnil // Opening the capture says what is wrong with it.
 	}
@@ -32,7 +28,7 @@ func holdFIFO(ctx context.Context, command *cobra.Command, path string) (*os.Fil
 			return nil, fmt.Errorf("nothing reads the FIFO %q: %w", path, ctx.Err())
 		}
 		if attempt == 0 {
-			command.PrintErrf("%s: waiting for a reader of the FIFO %q\n", command.CommandPath(), path)
+			fmt.Fprintf(os.Stderr, "verbena: waiting for a reader of the FIFO %q\n", path)
 		}
 	}
 }

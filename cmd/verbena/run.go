@@ -103,7 +103,7 @@ func prepareRun(command *cobra.Command, flags *daemonFlags, path string) (lease 
 	if ownStream.MatchString(flags.pcap) {
 		return nil, nil, fmt.Errorf("--pcap: the daemon cannot write to this process's %s: name a file or a FIFO", flags.pcap)
 	}
-	fifo, err := holdFIFO(ctx, command, flags.pcap)
+	fifo, err := holdFIFO(ctx, flags.pcap)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--pcap: %w", err)
 	}

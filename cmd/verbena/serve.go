@@ -136,7 +136,7 @@ func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err 
 	if launch.OnDemand() {
 		giveUp() // Its starter has seen a reader.
 	}
-	fifo, err := holdFIFO(readerWait, command, flags.pcap)
+	fifo, err := holdFIFO(readerWait, flags.pcap)
 	if err != nil {
 		return fmt.Errorf("--pcap: %w", err)
 	}
