@@ -7,12 +7,17 @@ import (
 	"testing"
 )
 
-func TestStatShowsEachDaemonThatItIsAskedFor(t *testing.T) {
+// useOwnDaemons hides the user's daemons from the test, and the test's from the user.
+func useOwnDaemons(t *testing.T) {
 	dir := t.TempDir()
 	if err := os.Chmod(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("VERBENA_DIR", dir)
+}
+
+func TestStatShowsEachDaemonThatItIsAskedFor(t *testing.T) {
+	useOwnDaemons(t)
 	addrs := []string{freeAddr(t), freeAddr(t), freeAddr(t)}
 	for _, addr := range addrs {
 		start(t, "serve --addr", addr).await("serving rxe0 at " + addr)
