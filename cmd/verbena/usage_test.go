@@ -7,6 +7,7 @@ import (
 )
 
 func TestMistakesAreNamed(t *testing.T) {
+	t.Parallel()
 	for args, want := range map[string]string{
 		"rds":                          "name one of: info, ping, stress",
 		"rds strss -t 4":               `unknown command "strss"`,
@@ -35,6 +36,7 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestListenersRefuseWhatOnlyClientsUse(t *testing.T) {
+	t.Parallel()
 	for listener, flags := range map[string][]string{
 		"perf send --listen --addr": {"--size 1", "--all", "--count 1", "--duration 1", "--qps 1", "--depth 1", "--mtu 256", "--latency", "--verify"},
 		"ping --listen --addr":      {"--size 1"},
