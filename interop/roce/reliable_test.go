@@ -133,6 +133,17 @@ func TestEmptyTransfersNeedNoKey(t *testing.T) {
 	})
 }
 
+func TestRXEAnswersAnEmptyReadAgain(t *testing.T) {
+	ours, linux := setup{}.open(t)
+	c := connect(t, ours, linux, options{})
+	c.exercise(message{op: verbs.OpWrite, size: 1})
+	lost := lab.Guest.Netem(t, "loss 15%")
+	c.exercise(slices.Repeat([]message{{op: verbs.OpRead}}, 100)...)
+	if lost() == 0 {
+		t.Error("no response was lost")
+	}
+}
+
 // rxe rounds a depth of 3 up to 4, so it may ask again for any of the last four answers.
 func TestAReadDepthThatIsNoPowerOfTwo(t *testing.T) {
 	ours, linux := setup{config: roce.Config{Faults: faults.Config{Loss: 0.2, Delay: 30 * time.Millisecond}}}.open(t)

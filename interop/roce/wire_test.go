@@ -99,6 +99,20 @@ func TestOtherProgramsUnderstandOurCaptureFile(t *testing.T) {
 	})
 }
 
+// longReadsFirst leaves no ACK that a READ of several packets could overtake. An old ACK between two
+// of its responses makes rxe forget that the READ has begun, and the next response fails the queue pair.
+func longReadsFirst(messages []message, mtu verbs.MTU) []message {
+	var long, others []message
+	for _, m := range messages {
+		if m.op == verbs.OpRead && m.size > int(mtu) {
+			long = append(long, m)
+		} else {
+			others = append(others, m)
+		}
+	}
+	return append(long, others...)
+}
+
 // Losing, doubling or holding back a packet changes the IPv4 IDs of those after it, which the
 // ICRC covers. Our own receiver would forgive a mistake in that; rxe does not.
 func TestRXEDiscardsOnlyWhatWeCorrupt(t *testing.T) {
@@ -110,7 +124,7 @@ func TestRXEDiscardsOnlyWhatWeCorrupt(t *testing.T) {
 		before := linux.counter("rcvd_pkts")
 		c, messages := connect(t, ours, linux, options{}), slices.Concat(everything(verbs.MTU1024), each(transferOps, 30000))
 		c.exercise(messages...)
-		c.reversed().exercise(messages...)
+		c.reversed().exercise(longReadsFirst(messages, verbs.MTU1024)...)
 		counters := ours.settle()
 		must(t, ours.device.Close())
 

@@ -222,6 +222,42 @@ func TestRepeatedReadInTheMiddleOfAWrite(t *testing.T) {
 	equal(t, "the repeated READ's PSN", p.b.sent[2].PSN, firstPSN)
 }
 
+func TestNoOldACKFollowsALongRead(t *testing.T) {
+	p := newPair(t)
+	source := p.b.register(pattern(300), allAccess)
+	write := wire.Packet{Opcode: wire.WriteOnly, PSN: firstPSN, AckRequest: true}
+	read := wire.Packet{Opcode: wire.ReadRequest, PSN: firstPSN.Add(1), Remote: source.at(0), Length: 300}
+	rest := wire.Packet{Opcode: wire.ReadRequest, PSN: firstPSN.Add(2), Remote: source.at(256), Length: 44}
+	laterWrite := wire.Packet{Opcode: wire.WriteOnly, PSN: firstPSN.Add(3), AckRequest: true}
+	answers := func(together []wire.Packet, want ...wire.Opcode) {
+		t.Helper()
+		p.b.sent = nil
+		for _, request := range together {
+			p.transit = append(p.transit, flying{p.b, p.now, encode(&request)})
+		}
+		p.run()
+		if !slices.EqualFunc(p.b.sent, want, func(got sentPacket, want wire.Opcode) bool { return got.Opcode == want }) {
+			t.Fatalf("responses are %+v, want %v", p.b.sent, want)
+		}
+	}
+	answers([]wire.Packet{write}, wire.Ack)
+	answers([]wire.Packet{write, read}, wire.ReadResponseFirst, wire.ReadResponseLast)
+	answers([]wire.Packet{read, write}, wire.ReadResponseFirst, wire.ReadResponseLast)
+	answers([]wire.Packet{write}, wire.ReadResponseFirst)
+	if got := p.b.sent[0]; got.PSN != read.PSN || !slices.Equal(got.Payload, source.data[:256]) {
+		t.Errorf("the duplicate's answer is %+v", got)
+	}
+	if err := p.b.qp.Host.Keys.Remove(source.handle); err != nil {
+		t.Fatal(err)
+	}
+	answers([]wire.Packet{write}, wire.Ack)
+	rest.Remote = p.b.register(pattern(300), allAccess).at(256)
+	answers([]wire.Packet{rest}, wire.ReadResponseOnly)
+	answers([]wire.Packet{write})
+	answers([]wire.Packet{write, rest, laterWrite}, wire.ReadResponseOnly, wire.Ack)
+	answers([]wire.Packet{write}, wire.Ack)
+}
+
 func TestAStrayReadOfAClosedRegionDoesNoHarm(t *testing.T) {
 	p := newPair(t)
 	source := p.b.register(pattern(100), allAccess)

@@ -121,6 +121,18 @@ func (q *replies) due() *reply {
 	return nil
 }
 
+// rewound returns a copy of the reply that starts at psn, about to send that packet. There is none
+// once it has given way, or has been asked for from a later packet on.
+func (q *replies) rewound(psn verbs.PSN) (reply, bool) {
+	for n := q.oldest(); n < q.count; n++ {
+		if r := *q.at(n); r.first == psn && r.resumed == psn {
+			r.next = psn
+			return r, true
+		}
+	}
+	return reply{}, false
+}
+
 // replay answers a duplicate again. One that fits no kept reply is stale, and is dropped.
 func (q *replies) replay(p *wire.Packet, mtu verbs.MTU) {
 	packets := 1

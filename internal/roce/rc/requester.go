@@ -209,6 +209,11 @@ func (r *requester) emit(w *work.Send, s span, out message.Output) *work.Fault {
 	p := out.Packet(wire.ReadRequest, s.first)
 	p.AckRequest, p.Remote, p.Length = true, w.Remote.Add(offset), uint32(min(count*mtu, w.Length-offset))
 	switch w.Op {
+	case verbs.OpRead:
+		// An empty READ needs no key. rxe notes it with key 0, and ignores a duplicate that has another.
+		if w.Length == 0 {
+			p.Remote.RKey = 0
+		}
 	case verbs.OpCompareSwap:
 		p.Opcode, p.Compare, p.Operand = wire.CompareSwap, w.Compare, w.Operand
 	case verbs.OpFetchAdd:

@@ -23,6 +23,8 @@ type responder struct {
 	// lastPlaced is the latest SEND or WRITE packet, which is what an ACK names. Naming a later READ
 	// would make Linux complete it, even if its response was lost.
 	lastPlaced verbs.PSN
+	// longRead is true if a READ of several packets has followed it.
+	longRead bool
 	// One ACK answers all the packets that came together, and a NAK for expected does so too.
 	ackDue bool
 	nak    wire.Syndrome
@@ -110,7 +112,7 @@ func (r *responder) execute(p *wire.Packet) {
 func (r *responder) place(p *wire.Packet) *work.Fault {
 	fault := r.assembler.Accept(r.qp, p)
 	if fault == nil {
-		r.lastPlaced, r.expected = p.PSN, p.PSN.Add(1)
+		r.lastPlaced, r.expected, r.longRead = p.PSN, p.PSN.Add(1), false
 		r.ackDue = r.ackDue || p.AckRequest
 	}
 	return fault
@@ -138,6 +140,7 @@ func (r *responder) fetch(p *wire.Packet) (fault *work.Fault) {
 		reply.start(p, reply.end)
 		r.replies.add(&reply)
 		r.expected, r.ackDue = reply.end, false // The reply acknowledges all before it.
+		r.longRead = r.longRead || reply.end.Sub(reply.first) > 1
 	}
 	return fault
 }
@@ -181,7 +184,7 @@ func (r *responder) owesOnlyACK() bool {
 }
 
 // transmit sends responses in the order of their sequence numbers: an acknowledgement that
-// overtook a reply would be an implied NAK.
+// overtook a reply would be an implied NAK, and a reply makes an older one needless.
 func (r *responder) transmit(out message.Output) {
 	var burst message.Burst
 	for reply := r.replies.due(); reply != nil; reply = r.replies.due() {
@@ -189,6 +192,7 @@ func (r *responder) transmit(out message.Output) {
 		if count == 0 {
 			return
 		}
+		r.ackDue = r.ackDue && reply.next.Before(r.lastPlaced)
 		if fault := reply.transmit(r.qp, count, out); fault != nil {
 			r.abandon(reply, fault, out)
 		}
@@ -215,10 +219,21 @@ func (r *responder) acknowledge(out message.Output) {
 		r.qp.Fail(d.work, d.fault, eventFor[nakFor(d.fault)])
 	case r.nak != 0:
 		r.respond(r.nak, r.expected, out)
+	case r.ackDue && r.longRead:
+		r.acknowledgeByReply(out)
 	case r.ackDue:
 		r.respond(wire.ACK, r.lastPlaced, out)
 	}
 	r.doom, r.nak, r.ackDue = nil, 0, false
+}
+
+// acknowledgeByReply answers a duplicate with the response packet that followed lastPlaced, which
+// says as much as the ACK. The ACK could arrive between two responses of the READ, and that is fatal to rxe.
+func (r *responder) acknowledgeByReply(out message.Output) {
+	// Without one, the requester has shown that it is past the duplicate.
+	if reply, ok := r.replies.rewound(r.lastPlaced.Add(1)); ok && reply.transmit(r.qp, 1, out) != nil {
+		r.respond(wire.ACK, r.lastPlaced, out)
+	}
 }
 
 func (r *responder) respond(syndrome wire.Syndrome, psn verbs.PSN, out message.Output) {
