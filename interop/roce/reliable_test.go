@@ -133,12 +133,14 @@ func TestEmptyTransfersNeedNoKey(t *testing.T) {
 	})
 }
 
-func TestRXEAnswersAnEmptyReadAgain(t *testing.T) {
+func TestRXEAnswersReadsAgainAmongEmptyRequests(t *testing.T) {
 	ours, linux := setup{}.open(t)
 	c := connect(t, ours, linux, options{})
 	c.exercise(message{op: verbs.OpWrite, size: 1})
 	lost := lab.Guest.Netem(t, "loss 15%")
-	c.exercise(slices.Repeat([]message{{op: verbs.OpRead}}, 100)...)
+	for range 4 {
+		c.exercise(slices.Repeat(each([]verbs.Opcode{verbs.OpRead, verbs.OpWrite}, 0, 8), 15)...)
+	}
 	if lost() == 0 {
 		t.Error("no response was lost")
 	}

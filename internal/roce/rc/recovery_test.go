@@ -196,7 +196,7 @@ func TestACKOfALaterWriteDoesNotCompleteARead(t *testing.T) {
 	p.drop(func(_ *side, packet *wire.Packet) bool { return packet.Opcode == wire.ReadResponseOnly })
 	source := p.b.register(pattern(100), allAccess)
 	local := p.a.transfer(verbs.OpRead, make([]byte, 100), source.at(0))
-	p.a.transfer(verbs.OpWrite, nil, verbs.Remote{})
+	p.a.transfer(verbs.OpWrite, pattern(100), source.at(0))
 	p.runFor(10 * latency)
 	p.a.sends.want(t)
 	equal(t, "implied NAKs", p.a.count(stats.LostResponses), 1)
@@ -307,6 +307,29 @@ func TestALongReadIsPacedWithinWindowAndDepth(t *testing.T) {
 		p.a.sends.want(t, ok) // The responder refuses a request past its depth.
 		equal(t, "the length", p.a.sends[0].Length, size)
 		sameBytes(t, "the data read", local.data, source.data)
+	}
+}
+
+func TestNoReadIsRepeatedAcrossAChangeOfEmptiness(t *testing.T) {
+	for _, c := range []struct {
+		read      int
+		then      verbs.Opcode
+		size, out int
+	}{
+		{0, verbs.OpRead, 0, 2}, {0, verbs.OpSend, 8, 2}, {8, verbs.OpSend, 0, 2}, {8, verbs.OpWrite, 8, 2},
+		{0, verbs.OpRead, 8, 1}, {0, verbs.OpWrite, 8, 1}, {8, verbs.OpRead, 0, 1}, {8, verbs.OpWriteImm, 0, 1},
+	} {
+		p := newPair(t)
+		p.b.postRecv(8)
+		target := p.b.register(pattern(8), allAccess).at(0)
+		p.a.transfer(verbs.OpRead, pattern(c.read), target)
+		p.a.transfer(c.then, pattern(c.size), target)
+		p.runFor(latency)
+		if len(p.a.sent) != c.out || (p.a.sent[0].Remote.RKey == 0) != (c.read == 0) {
+			t.Errorf("%+v: before any response, the requests are %+v", c, p.a.sent)
+		}
+		p.run()
+		p.a.sends.want(t, ok, ok)
 	}
 }
 

@@ -32,6 +32,8 @@ type requester struct {
 	// fetches are the unanswered READ and atomic requests. Once sent, a request keeps its end: the
 	// responder may or may not have seen it, and must count the same sequence numbers either way.
 	fetches []span
+	// lastEmpty is true if the latest READ or WRITE to begin had no bytes.
+	lastEmpty bool
 	// flight is the cost of the packets in flight, and charged the part that the window counts.
 	flight, charged int
 
@@ -101,6 +103,13 @@ func (r *requester) begin() bool {
 	// Earlier requests may have to be sent again, from the memory that an invalidation takes away.
 	if w.Flags&verbs.Fence != 0 && len(r.fetches) > 0 || w.Op == verbs.OpLocalInvalidate && r.begun != sq.Head() {
 		return false
+	}
+	// rxe can repeat a READ only if it and the latest READ or WRITE are both empty, or neither is.
+	if w.Op == verbs.OpRead || w.Op == verbs.OpWrite || w.Op == verbs.OpWriteImm || w.Op == verbs.OpAtomicWrite {
+		if r.lastEmpty != (w.Length == 0) && len(r.fetches) > 0 {
+			return false
+		}
+		r.lastEmpty = w.Length == 0
 	}
 	if w.Fetches() && r.qp.Attr.InitiatorDepth == 0 && w.Fault == nil {
 		w.Fault = work.Faultf(verbs.StatusLocalQPOperation, "the QP's initiator depth (max_rd_atomic) is 0")
