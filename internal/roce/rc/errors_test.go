@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -62,9 +63,9 @@ func TestAccessViolationsTouchNothing(t *testing.T) {
 				p.a.sends.want(t, verbs.StatusRemoteAccess, verbs.StatusFlushed)
 				p.b.recvs.want(t, verbs.StatusFlushed)
 				p.b.wantFailure(t, wire.NAKRemoteAccess, reason)
-				equal(t, "the event", p.b.events[0], verbs.EventQPAccessError)
-				sameBytes(t, "the responder's memory", remote, make([]byte, size))
-				sameBytes(t, "the requester's memory", local.data, pattern(size))
+				verbstest.Equal(t, "the event", p.b.events[0], verbs.EventQPAccessError)
+				verbstest.SameBytes(t, "the responder's memory", remote, make([]byte, size))
+				verbstest.SameBytes(t, "the requester's memory", local.data, pattern(size))
 			})
 		}
 	}
@@ -97,7 +98,7 @@ func TestInvalidRequests(t *testing.T) {
 				p.b.inject(packet)
 			}
 			p.b.wantFailure(t, wire.NAKInvalidRequest, reason)
-			sameBytes(t, "the target", target.data, make([]byte, 1000))
+			verbstest.SameBytes(t, "the target", target.data, make([]byte, 1000))
 		})
 	}
 }
@@ -168,8 +169,8 @@ func TestRequestsBeforeAFaultyOneComplete(t *testing.T) {
 		p.a.transfer(verbs.OpWrite, nil, verbs.Remote{})
 		p.run()
 		p.a.sends.want(t, ok, status, verbs.StatusFlushed)
-		sameBytes(t, "the data read", local.data, source.data)
-		equal(t, "packets of the doomed SEND", len(p.a.packets(wire.SendFirst)), 0)
+		verbstest.SameBytes(t, "the data read", local.data, source.data)
+		verbstest.Equal(t, "packets of the doomed SEND", len(p.a.packets(wire.SendFirst)), 0)
 	}
 }
 
@@ -212,7 +213,7 @@ func TestARaisedResponderDepthCountsAndKeepsTheReplies(t *testing.T) {
 	}
 	p.run()
 	p.a.sends.want(t, ok, ok, ok, ok, ok, ok)
-	equal(t, "the word", binary.NativeEndian.Uint64(word.data), 1)
+	verbstest.Equal(t, "the word", binary.NativeEndian.Uint64(word.data), 1)
 }
 
 func TestBadResponses(t *testing.T) {
@@ -235,7 +236,7 @@ func TestBadResponses(t *testing.T) {
 		c.response.PSN = firstPSN
 		p.a.inject(c.response)
 		p.a.sends.want(t, verbs.StatusBadResponse)
-		sameBytes(t, "the buffer", local.data, pattern(8))
+		verbstest.SameBytes(t, "the buffer", local.data, pattern(8))
 	}
 }
 

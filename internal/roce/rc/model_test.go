@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -94,17 +95,17 @@ func (m *model) check(t *testing.T) {
 	}
 	m.side.sends.want(t, make([]verbs.Status, m.sends)...)
 	for i, c := range m.side.sends {
-		equal(t, "a completion's ID", c.ID, verbs.WRID(i+1))
+		verbstest.Equal(t, "a completion's ID", c.ID, verbs.WRID(i+1))
 	}
 	if got := m.side.other.recvs; !slices.Equal(got, m.recvs) {
 		t.Errorf("receives are %v, want %v", got, m.recvs)
 	}
-	sameBytes(t, "the target", m.target.data, m.memory)
+	verbstest.SameBytes(t, "the target", m.target.data, m.memory)
 	for i := range m.buffers {
-		sameBytes(t, fmt.Sprint("buffer ", i), m.buffers[i], m.expected[i])
+		verbstest.SameBytes(t, fmt.Sprint("buffer ", i), m.buffers[i], m.expected[i])
 	}
-	equal(t, "the room left in the window", m.side.window.Room(), m.side.window.Size())
-	equal(t, "early packets left", m.side.conn.Early(), 0)
+	verbstest.Equal(t, "the room left in the window", m.side.window.Room(), m.side.window.Size())
+	verbstest.Equal(t, "early packets left", m.side.conn.Early(), 0)
 }
 
 // The seed is in the subtest's name.
@@ -198,7 +199,7 @@ func FuzzHostilePeer(f *testing.F) {
 			p.transit = append(p.transit, flying{p.a, p.now, slices.Clone(data)})
 		}
 		p.run()
-		equal(t, "the number of completions", len(p.a.sends), 4)
-		sameBytes(t, "memory without write access", private.data, pattern(1000))
+		verbstest.Equal(t, "the number of completions", len(p.a.sends), 4)
+		verbstest.SameBytes(t, "memory without write access", private.data, pattern(1000))
 	})
 }

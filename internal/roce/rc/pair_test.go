@@ -13,7 +13,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/roce/rc"
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
 	"github.com/verbena-rdma/verbena/internal/stats"
-	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -293,10 +292,3 @@ func pattern(n int) []byte {
 	}
 	return b
 }
-
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	verbstest.Equal(t, what, got, want)
-}
-
-var sameBytes = verbstest.SameBytes

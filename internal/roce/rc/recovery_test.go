@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/clock"
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
 	"github.com/verbena-rdma/verbena/internal/stats"
+	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
 )
@@ -40,10 +41,10 @@ func TestAGapEarnsOneNAKAndIsRepairedAlone(t *testing.T) {
 				target := p.b.register(make([]byte, size), allAccess)
 				p.a.transfer(verbs.OpWrite, pattern(size), target.at(0))
 				p.runFor(time.Duration(2*c.naks+4-2*round) * latency)
-				sameBytes(t, "the target", target.data, pattern(size))
-				equal(t, "completions", len(p.a.sends), round+1)
-				equal(t, "NAKs", len(p.b.naks()), (round+1)*c.naks)
-				equal(t, "packets resent", p.a.count(stats.Retransmits), (round+1)*c.resent)
+				verbstest.SameBytes(t, "the target", target.data, pattern(size))
+				verbstest.Equal(t, "completions", len(p.a.sends), round+1)
+				verbstest.Equal(t, "NAKs", len(p.b.naks()), (round+1)*c.naks)
+				verbstest.Equal(t, "packets resent", p.a.count(stats.Retransmits), (round+1)*c.resent)
 			}
 			p.a.sends.want(t, ok, ok)
 		})
@@ -80,8 +81,8 @@ func TestProbesRecoverALostTailWithoutARetry(t *testing.T) {
 			local := p.a.transfer(lost.op, pattern(1000), target.at(0))
 			p.runFor(25 * time.Millisecond)
 			p.a.sends.want(t, ok)
-			sameBytes(t, "the copy", local.data, target.data)
-			equal(t, "probes", p.a.count(stats.Probes), 1)
+			verbstest.SameBytes(t, "the copy", local.data, target.data)
+			verbstest.Equal(t, "probes", p.a.count(stats.Probes), 1)
 		})
 	}
 }
@@ -95,9 +96,9 @@ func TestADeadPeerEndsAfterRetriesPlusOneTimeouts(t *testing.T) {
 		start := p.now
 		p.run()
 		p.a.sends.want(t, verbs.StatusRetryExceeded, verbs.StatusFlushed)
-		equal(t, "the time taken", p.now.Sub(start), time.Duration(retries+1)*verbs.AckTimeout(20).Duration())
-		equal(t, "probes", p.a.count(stats.Probes), 8)
-		equal(t, "packets sent", len(p.a.sent), 2+8*2+retries)
+		verbstest.Equal(t, "the time taken", p.now.Sub(start), time.Duration(retries+1)*verbs.AckTimeout(20).Duration())
+		verbstest.Equal(t, "probes", p.a.count(stats.Probes), 8)
+		verbstest.Equal(t, "packets sent", len(p.a.sent), 2+8*2+retries)
 		var gap time.Duration
 		for i := 2; i < 18; i += 2 {
 			next := p.a.sent[i].at.Sub(p.a.sent[i-1].at)
@@ -116,7 +117,7 @@ func TestAHostCanPutAFloorUnderTheTimeout(t *testing.T) {
 	p.a.transfer(verbs.OpSend, nil, verbs.Remote{})
 	p.run()
 	p.a.sends.want(t, verbs.StatusRetryExceeded)
-	equal(t, "the time taken", p.now.Sub(1), verbs.AckTimeout(13).Duration())
+	verbstest.Equal(t, "the time taken", p.now.Sub(1), verbs.AckTimeout(13).Duration())
 }
 
 func TestTimeoutZeroNeverResendsOnSilence(t *testing.T) {
@@ -125,8 +126,8 @@ func TestTimeoutZeroNeverResendsOnSilence(t *testing.T) {
 	p.a.transfer(verbs.OpSend, pattern(10), verbs.Remote{})
 	p.run()
 	p.a.sends.want(t)
-	equal(t, "packets sent", len(p.a.sent), 1)
-	equal(t, "the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
+	verbstest.Equal(t, "packets sent", len(p.a.sent), 1)
+	verbstest.Equal(t, "the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
 }
 
 func TestASilentQPHoldsNoRoomOnceItsProbesAreSpent(t *testing.T) {
@@ -140,7 +141,7 @@ func TestASilentQPHoldsNoRoomOnceItsProbesAreSpent(t *testing.T) {
 		p.run()
 		provoke(p.a)
 		p.run()
-		equal(t, "after "+name+", the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
+		verbstest.Equal(t, "after "+name+", the room for other queue pairs", p.a.window.Room(), p.a.window.Size())
 	}
 }
 
@@ -154,8 +155,8 @@ func TestNoResendBeforeAnRNRWaitEnds(t *testing.T) {
 	received := p.b.postRecv(600)
 	p.run()
 	p.a.sends.want(t, ok)
-	sameBytes(t, "the message", received.data, pattern(600))
-	equal(t, "the time of the resend", p.a.sent[3].at, clock.Instant(1).Add(2*latency+timer.Duration()))
+	verbstest.SameBytes(t, "the message", received.data, pattern(600))
+	verbstest.Equal(t, "the time of the resend", p.a.sent[3].at, clock.Instant(1).Add(2*latency+timer.Duration()))
 }
 
 func TestRNRRetriesRunOut(t *testing.T) {
@@ -164,8 +165,8 @@ func TestRNRRetriesRunOut(t *testing.T) {
 		p.a.transfer(op, nil, verbs.Remote{})
 		p.run()
 		p.a.sends.want(t, verbs.StatusRNRRetryExceeded)
-		equal(t, "packets sent", len(p.a.sent), 4)
-		equal(t, "the responder's state", p.b.qp.State(), verbs.StateRTS)
+		verbstest.Equal(t, "packets sent", len(p.a.sent), 4)
+		verbstest.Equal(t, "the responder's state", p.b.qp.State(), verbs.StateRTS)
 	}
 }
 
@@ -186,9 +187,9 @@ func TestFetchAddWhoseAckWasLostChangesMemoryOnce(t *testing.T) {
 	result := p.a.transfer(verbs.OpFetchAdd, make([]byte, 8), word.at(0))
 	p.run()
 	p.a.sends.want(t, ok)
-	equal(t, "requests sent", len(p.a.packets(wire.FetchAdd)), 2)
-	equal(t, "the result", binary.NativeEndian.Uint64(result.data), 41)
-	equal(t, "the word", binary.NativeEndian.Uint64(word.data), 42)
+	verbstest.Equal(t, "requests sent", len(p.a.packets(wire.FetchAdd)), 2)
+	verbstest.Equal(t, "the result", binary.NativeEndian.Uint64(result.data), 41)
+	verbstest.Equal(t, "the word", binary.NativeEndian.Uint64(word.data), 42)
 }
 
 func TestACKOfALaterWriteDoesNotCompleteARead(t *testing.T) {
@@ -199,11 +200,11 @@ func TestACKOfALaterWriteDoesNotCompleteARead(t *testing.T) {
 	p.a.transfer(verbs.OpWrite, pattern(100), source.at(0))
 	p.runFor(10 * latency)
 	p.a.sends.want(t)
-	equal(t, "implied NAKs", p.a.count(stats.LostResponses), 1)
+	verbstest.Equal(t, "implied NAKs", p.a.count(stats.LostResponses), 1)
 	p.fate = nil
 	p.run()
 	p.a.sends.want(t, ok, ok)
-	sameBytes(t, "the data read", local.data, source.data)
+	verbstest.SameBytes(t, "the data read", local.data, source.data)
 }
 
 func TestRepeatedReadInTheMiddleOfAWrite(t *testing.T) {
@@ -214,12 +215,12 @@ func TestRepeatedReadInTheMiddleOfAWrite(t *testing.T) {
 	p.b.inject(wire.Packet{Opcode: wire.WriteFirst, PSN: firstPSN.Add(2), Remote: target.at(0), Length: 400, Payload: pattern(400)[:256]})
 	p.b.inject(read)
 	p.b.inject(wire.Packet{Opcode: wire.WriteLast, PSN: firstPSN.Add(3), AckRequest: true, Payload: pattern(400)[256:]})
-	sameBytes(t, "the WRITE's target", target.data, pattern(400))
+	verbstest.SameBytes(t, "the WRITE's target", target.data, pattern(400))
 	if len(p.b.sent) != 5 || p.b.sent[4].Syndrome != wire.ACK || p.b.sent[4].MSN != 2 {
 		t.Fatalf("responses are %+v", p.b.sent)
 	}
-	sameBytes(t, "the repeated READ", slices.Concat(p.b.sent[2].Payload, p.b.sent[3].Payload), source.data)
-	equal(t, "the repeated READ's PSN", p.b.sent[2].PSN, firstPSN)
+	verbstest.SameBytes(t, "the repeated READ", slices.Concat(p.b.sent[2].Payload, p.b.sent[3].Payload), source.data)
+	verbstest.Equal(t, "the repeated READ's PSN", p.b.sent[2].PSN, firstPSN)
 }
 
 func TestNoOldACKFollowsALongRead(t *testing.T) {
@@ -287,7 +288,7 @@ func TestResumedReadIsAcceptedWithAnyOpcode(t *testing.T) {
 		}
 		p.a.inject(wire.Packet{Opcode: opcode, PSN: resumed.PSN, Payload: pattern(300)[256:]})
 		p.a.sends.want(t, ok)
-		sameBytes(t, "the data read", local.data, pattern(300))
+		verbstest.SameBytes(t, "the data read", local.data, pattern(300))
 	}
 }
 
@@ -305,8 +306,8 @@ func TestALongReadIsPacedWithinWindowAndDepth(t *testing.T) {
 		local := p.a.transfer(verbs.OpRead, make([]byte, size), source.at(0))
 		p.run()
 		p.a.sends.want(t, ok) // The responder refuses a request past its depth.
-		equal(t, "the length", p.a.sends[0].Length, size)
-		sameBytes(t, "the data read", local.data, source.data)
+		verbstest.Equal(t, "the length", p.a.sends[0].Length, size)
+		verbstest.SameBytes(t, "the data read", local.data, source.data)
 	}
 }
 
@@ -341,5 +342,5 @@ func TestFenceWaitsForTheRead(t *testing.T) {
 	received := p.b.postRecv(100)
 	p.run()
 	p.a.sends.want(t, ok, ok)
-	sameBytes(t, "the relayed data", received.data, source.data)
+	verbstest.SameBytes(t, "the relayed data", received.data, source.data)
 }
