@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -73,18 +72,9 @@ func (f *smbConnectFlags) listenTCP() (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	host = cmp.Or(strings.Trim(host, "[]"), hostaddr.Loopback.String())
-	listener, err := net.Listen(tcpNetwork(host), net.JoinHostPort(host, strconv.Itoa(int(cmp.Or(port, smbListenPort)))))
+	listener, err := hostaddr.ListenTCP(host, strconv.Itoa(int(cmp.Or(port, smbListenPort))))
 	if errors.Is(err, os.ErrPermission) {
 		err = fmt.Errorf("%w: choose a port above 1023, such as %d", err, smbListenPort)
 	}
 	return listener, err
-}
-
-// tcpNetwork keeps a listener on 0.0.0.0 from opening IPv6 too, as package net would.
-func tcpNetwork(host string) string {
-	if net.ParseIP(host).To4() != nil {
-		return "tcp4"
-	}
-	return "tcp"
 }

@@ -2,7 +2,6 @@
 package metrics
 
 import (
-	"cmp"
 	"net"
 	"net/http"
 	"time"
@@ -28,7 +27,7 @@ func Serve(addr string, status func() *control.Status) (*Server, error) {
 	if err != nil {
 		port = addr
 	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, hostaddr.Loopback.String()), port))
+	listener, err := hostaddr.ListenTCP(host, port)
 	if err != nil {
 		return nil, err
 	}
