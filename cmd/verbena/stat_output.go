@@ -82,8 +82,8 @@ func (r statusReport) printProcesses() {
 		}
 		for _, e := range p.Endpoints {
 			peer := ""
-			if e.Remote.IsValid() {
-				peer = " to " + e.Remote.String()
+			if e.Peer.IsValid() {
+				peer = " to " + e.Peer.String()
 			}
 			fmt.Fprintf(r.out, "  rdma_cm %s %v%s: %s\n", e.PortSpace, e.Local, peer, e.State)
 		}

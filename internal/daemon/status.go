@@ -89,7 +89,7 @@ func (f *file) describe(p *control.Process) {
 		if e.Datagram {
 			space = "udp"
 		}
-		p.Endpoints = append(p.Endpoints, control.Endpoint{Local: e.Local, Remote: e.Remote, PortSpace: space, State: e.State})
+		p.Endpoints = append(p.Endpoints, control.Endpoint{Local: e.Local, Peer: e.Remote, PortSpace: space, State: e.State})
 	}
 }
 

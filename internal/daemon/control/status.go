@@ -60,8 +60,8 @@ type Process struct {
 
 // Endpoint is a listener of rdma_cm, or one end of a connection.
 type Endpoint struct {
-	Local  netip.AddrPort `json:"local"`
-	Remote netip.AddrPort `json:"remote,omitzero"`
+	Local netip.AddrPort `json:"local"`
+	Peer  netip.AddrPort `json:"peer,omitzero"`
 	// PortSpace is "tcp" or "udp".
 	PortSpace string `json:"port_space"`
 	State     string `json:"state"`
