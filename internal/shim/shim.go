@@ -38,8 +38,8 @@ var Source embed.FS
 // flags turn fortification off, since it would define the very functions that the shim replaces.
 var flags = strings.Fields("-std=gnu11 -O2 -Wall -Wextra -U_FORTIFY_SOURCE -D_GNU_SOURCE -fPIC -fvisibility=hidden -shared -pthread")
 
-// ErrNoCompiler says that the shim is neither installed nor can be built.
-var ErrNoCompiler = errors.New("the shim is built on first use, and there is no C compiler: " +
+// errNoCompiler says that the shim is neither installed nor can be built.
+var errNoCompiler = errors.New("the shim is built on first use, and there is no C compiler: " +
 	"install gcc and libc6-dev (Debian, Ubuntu) or gcc (Fedora, RHEL), set CC, or install Verbena from a package, which has it prebuilt")
 
 // stamp identifies the source. It is compiled into the library, so that a stale one is never used.
@@ -155,7 +155,7 @@ func Compiler() ([]string, error) {
 			return []string{path}, nil
 		}
 	}
-	return nil, ErrNoCompiler
+	return nil, errNoCompiler
 }
 
 // Build compiles the shim, with any further flags. The file at path appears whole or not at all.

@@ -1,7 +1,5 @@
 package abi
 
-import "iter"
-
 // Table gives out small handles to the objects of one kind. The limits of the device bound it.
 type Table[T any] struct {
 	// Kind names the objects in refusals.
@@ -34,14 +32,3 @@ func (t *Table[T]) Remove(h Handle) { t.entries[h], t.free = nil, append(t.free,
 
 // Len returns the number of entries.
 func (t *Table[T]) Len() int { return len(t.entries) - len(t.free) }
-
-// All yields the entries, which may be removed meanwhile.
-func (t *Table[T]) All() iter.Seq[*T] {
-	return func(yield func(*T) bool) {
-		for _, entry := range t.entries {
-			if entry != nil && !yield(entry) {
-				return
-			}
-		}
-	}
-}

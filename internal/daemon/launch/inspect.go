@@ -34,8 +34,8 @@ func Inspect(path string) error {
 	return fmt.Errorf("%s is statically linked, so only dynamic programs that it starts will see the device: link it with the shared libibverbs", path)
 }
 
-// ErrNoProvider says that libibverbs cannot drive the device.
-var ErrNoProvider = errors.New("libibverbs' rxe provider is not installed, so programs will find no device: " +
+// errNoProvider says that libibverbs cannot drive the device.
+var errNoProvider = errors.New("libibverbs' rxe provider is not installed, so programs will find no device: " +
 	"install ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora, RHEL, SUSE)")
 
 // libraryDirs are where distributions put libraries.
@@ -55,5 +55,5 @@ func FindProvider(path string) (string, error) {
 			}
 		}
 	}
-	return "", ErrNoProvider
+	return "", errNoProvider
 }

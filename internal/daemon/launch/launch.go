@@ -59,7 +59,7 @@ func Acquire(ctx context.Context, r *Request) (*Lease, error) {
 		}
 	}
 	lease, err := r.ask(ctx)
-	if !Absent(err) {
+	if !absent(err) {
 		return lease, err
 	}
 	lock, err := r.Home.Lock(ctx, "start")
@@ -68,7 +68,7 @@ func Acquire(ctx context.Context, r *Request) (*Lease, error) {
 	}
 	defer lock.Release()
 	for {
-		if lease, err = r.ask(ctx); !Absent(err) {
+		if lease, err = r.ask(ctx); !absent(err) {
 			return lease, err
 		}
 		if err := start(ctx, r.Serve); err != nil {
@@ -77,8 +77,8 @@ func Acquire(ctx context.Context, r *Request) (*Lease, error) {
 	}
 }
 
-// Absent reports whether err means that there is no daemon, or one that is leaving.
-func Absent(err error) bool {
+// absent reports whether err means that there is no daemon, or one that is leaving.
+func absent(err error) bool {
 	for _, kind := range []error{syscall.ENOENT, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, syscall.EAGAIN, io.EOF} {
 		if errors.Is(err, kind) {
 			return true

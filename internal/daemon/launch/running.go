@@ -21,7 +21,7 @@ func ifRunning(home control.Home, talk func(control.Conn) error) error {
 			err = talk(conn)
 		}
 	}
-	if Absent(err) {
+	if absent(err) {
 		return nil
 	}
 	return err
