@@ -59,6 +59,7 @@ type Daemon struct {
 	lock     control.Lock
 	device   Device
 	bells    *pace.Bells
+	pacer    pace.Pacer
 	gids     abi.GIDTable
 	cm       *ucma.Service
 	listener *net.UnixListener
@@ -118,7 +119,7 @@ func (d *Daemon) openDevice() (err error) {
 		d.bells.Close()
 		return err
 	}
-	d.device.ServeProcesses(new(pace.Pacer).Yield)
+	d.device.ServeProcesses(d.pacer.Yield)
 	return nil
 }
 

@@ -73,7 +73,7 @@ func (d *Daemon) open(c *client, op control.Op) (answer control.Answer, err erro
 		}
 		d.watch(f, f.channel.Events())
 	} else {
-		if f.context, err = uverbs.Open(d.device.Adapter); err != nil {
+		if f.context, err = uverbs.Open(d.device.Adapter, &d.pacer); err != nil {
 			return answer, err
 		}
 		fd, err := unix.FcntlInt(f.context.Memory().Fd(), unix.F_DUPFD_CLOEXEC, 0) // An answer closes its file.

@@ -42,7 +42,7 @@ type loop struct {
 	asleep bool
 	alarm  clock.Instant
 	// yield is set by ServeProcesses, under the lock too.
-	yield func() bool
+	yield func(idle time.Duration) bool
 }
 
 // step does one bounded round of the engine's work, and reports whether there was any.
@@ -130,10 +130,11 @@ func (a *Adapter) handOver() {
 }
 
 // ServeProcesses suits the adapter's goroutine to posters and pollers in other processes. When it
-// finds no work it calls yield, without the lock, and sleeps at once if that reports false.
+// finds no work it calls yield, without the lock, with the time since the last, and sleeps at once
+// if that reports false.
 // Their ACK timeouts get a floor, as on a card: programs that were written for microseconds, or
 // for rxe's endless retries, would otherwise fail whenever a daemon misses a time slice.
-func (a *Adapter) ServeProcesses(yield func() (spin bool)) {
+func (a *Adapter) ServeProcesses(yield func(idle time.Duration) (spin bool)) {
 	a.lock()
 	defer a.unlock()
 	a.loop.yield, a.host.MinTimeout = yield, minProcessTimeout
@@ -177,7 +178,7 @@ func (a *Adapter) run() {
 		if yield == nil {
 			runtime.Gosched() // A waiter that the step has woken is next on this thread.
 		} else if !busy {
-			spin = yield()
+			spin = yield(now.Sub(lastWork))
 		}
 	}
 }

@@ -15,8 +15,14 @@ import (
 	"github.com/verbena-rdma/verbena/internal/roce/link"
 )
 
-// napTime bounds how long a thread is withheld from Go's scheduler.
-const napTime = time.Millisecond
+const (
+	// napTime bounds how long a thread is withheld from Go's scheduler.
+	napTime = time.Millisecond
+	// A socket without traffic for quietTime is read only every glanceTime, or after a Wait. The
+	// system call would otherwise delay every packet between the daemon's own programs.
+	quietTime  = 10 * time.Millisecond
+	glanceTime = 200 * time.Microsecond
+)
 
 const (
 	awake = iota
@@ -36,6 +42,9 @@ type napLink struct {
 	own   *os.File
 	state atomic.Int32
 	woken atomic.Bool
+
+	lastUsed, lastRead time.Time
+	waited             atomic.Bool
 }
 
 // Nap returns a link whose Wait starts with a nap: its own thread blocks on the socket and the
@@ -54,8 +63,27 @@ func (b *Bells) Nap(below link.Link) link.Link {
 	return &napLink{pollable: socket, bells: b, own: own}
 }
 
+func (l *napLink) Write(packets []link.Packet) {
+	l.pollable.Write(packets)
+	l.lastUsed = time.Now()
+}
+
+func (l *napLink) Read() []link.Arrival {
+	if l.lastRead.Sub(l.lastUsed) > quietTime && time.Since(l.lastRead) < glanceTime && !l.waited.Load() {
+		return nil
+	}
+	l.waited.Store(false)
+	l.lastRead = time.Now()
+	arrivals := l.pollable.Read()
+	if len(arrivals) > 0 {
+		l.lastUsed = l.lastRead
+	}
+	return arrivals
+}
+
 // Wait sets the state before it reads woken, and Wake does the reverse, so one sees the other.
 func (l *napLink) Wait(deadline time.Time) {
+	defer l.waited.Store(true)
 	defer l.woken.Store(false)
 	defer l.state.Store(awake)
 	length := napTime

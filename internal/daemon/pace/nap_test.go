@@ -7,12 +7,48 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/hostaddr"
+	"github.com/verbena-rdma/verbena/internal/roce/link"
 	"github.com/verbena-rdma/verbena/internal/roce/udp"
 	"github.com/verbena-rdma/verbena/internal/verbstest"
 )
+
+type countedLink struct {
+	pollable
+	reads int
+}
+
+func (l *countedLink) Read() []link.Arrival { l.reads++; return nil }
+func (l *countedLink) Write([]link.Packet)  {}
+
+func TestOnlyAQuietSocketIsReadSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		socket := &countedLink{}
+		l := &napLink{pollable: socket}
+		expect := func(when string, want int) {
+			t.Helper()
+			socket.reads = 0
+			for range 5 {
+				l.Read()
+			}
+			verbstest.Equal(t, "the reads "+when, socket.reads, want)
+		}
+		expect("at first", 1)
+		time.Sleep(2 * quietTime)
+		l.Write(nil)
+		expect("after a send", 5)
+		time.Sleep(2 * quietTime)
+		expect("after silence", 1)
+		time.Sleep(glanceTime)
+		expect("a little later", 1)
+		l.Wake()
+		l.Wait(time.Time{})
+		expect("after a Wait", 1)
+	})
+}
 
 // The pauses straddle the end of the nap, where the listening changes hands.
 func TestNoWakingIsLost(t *testing.T) {

@@ -5,7 +5,9 @@
 package pace
 
 import (
+	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,6 +18,19 @@ const (
 	// The engine then does not spin for a while, which doubles as long as that goes on.
 	minTruce = 2 * time.Millisecond
 	maxTruce = 500 * time.Millisecond
+	// answerTime is how soon a program that is running answers a message, if it does so at once.
+	answerTime = 3 * time.Microsecond
+	// locateTime is how often the engine asks which processor it is on.
+	locateTime = 200 * time.Microsecond
+)
+
+// CPU is a processor's number plus one. Zero is unknown.
+type CPU uint32
+
+// Where the pollers are that have been given something since the last yield, as bits.
+const (
+	here = 1 << iota
+	elsewhere
 )
 
 // Pacer decides whether the idle engine spins or sleeps.
@@ -24,13 +39,36 @@ const (
 // to each other by yielding. But some programs spin on memory and never yield. Behind one of those,
 // an engine that is awake waits for milliseconds, whereas one that sleeps is woken ahead of it.
 type Pacer struct {
-	truce time.Duration
-	until time.Time
+	truce          time.Duration
+	until, located time.Time
+
+	cpu, receivers atomic.Uint32
 }
 
-// Yield lets other threads run, and reports whether the engine should go on spinning.
-func (p *Pacer) Yield() bool {
+// Delivered notes that a program whose poller was last seen on poller has been given something, and
+// returns the engine's own processor.
+func (p *Pacer) Delivered(poller CPU) CPU {
+	own, where := CPU(p.cpu.Load()), uint32(elsewhere)
+	if poller == own || poller == 0 {
+		where = here
+	}
+	if p.receivers.Load()&where == 0 {
+		p.receivers.Or(where)
+	}
+	return own
+}
+
+// Yield lets other threads run, and reports whether the engine, which has had no work for idle,
+// should go on spinning. It keeps the processor while an answer from another one may be on its way.
+func (p *Pacer) Yield(idle time.Duration) bool {
+	if p.receivers.Load() == elsewhere && idle < answerTime {
+		return true
+	}
+	p.receivers.Store(0)
 	start := time.Now()
+	if start.Sub(p.located) >= locateTime {
+		p.locate(start)
+	}
 	if start.Before(p.until) {
 		return false
 	}
@@ -43,4 +81,12 @@ func (p *Pacer) Yield() bool {
 		p.until = start.Add(took + p.truce)
 	}
 	return true
+}
+
+func (p *Pacer) locate(now time.Time) {
+	var number uint32
+	if _, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0); errno == 0 {
+		p.cpu.Store(number + 1)
+	}
+	p.located = now
 }

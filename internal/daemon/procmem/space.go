@@ -3,7 +3,7 @@
 // Package procmem reads and writes the memory of a client.
 //
 // It uses process_vm_readv and process_vm_writev where the system lets it, and otherwise the
-// /proc/self/mem that the client has opened, which is slower and which neither Yama nor a
+// /proc/self/mem that the client has opened, which is slower for bulk data and which neither Yama nor a
 // container's system call filter refuses.
 package procmem
 
@@ -24,6 +24,9 @@ var (
 	errRefused  = errors.New("the system lets the daemon use neither process_vm_writev nor /proc/PID/mem: see 'verbena doctor'")
 	errUnmapped = errors.New("it was unmapped or protected after ibv_reg_mr")
 )
+
+// Up to shortRead bytes the file is the quicker way, since its permission was checked when it was opened.
+const shortRead = 512
 
 // Space is the memory of one process. It implements memory.Space, under the adapter's lock.
 type Space struct {
@@ -64,6 +67,9 @@ func (s *Space) Usable() error {
 
 // Read implements memory.Space.
 func (s *Space) Read(addr verbs.Address, dst []byte) (err error) {
+	if len(dst) <= shortRead && s.readShort(addr, dst) {
+		return nil
+	}
 	if s.direct {
 		s.local = appendVector(s.local[:0], dst)
 		err = s.transfer(unix.SYS_PROCESS_VM_READV, addr, len(dst))
@@ -72,6 +78,15 @@ func (s *Space) Read(addr verbs.Address, dst []byte) (err error) {
 		err = s.throughFile((*os.File).ReadAt, addr, dst)
 	}
 	return explain(err, addr, len(dst))
+}
+
+// readShort reports whether the file gave all of dst. If not, the usual way finds out why.
+func (s *Space) readShort(addr verbs.Address, dst []byte) bool {
+	if s.mem == nil || s.closed {
+		return false
+	}
+	n, _, _ := unix.RawSyscall6(unix.SYS_PREAD64, s.mem.Fd(), uintptr(unsafe.Pointer(unsafe.SliceData(dst))), uintptr(len(dst)), uintptr(addr), 0, 0)
+	return int(n) == len(dst)
 }
 
 // Write implements memory.Space. Once the process has ended it succeeds and stores nothing, as a card

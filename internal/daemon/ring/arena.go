@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
+	"github.com/verbena-rdma/verbena/internal/daemon/pace"
 )
 
 const (
@@ -29,6 +30,7 @@ type Arena struct {
 	free map[int][]block
 
 	shared *Shared
+	pacer  *pace.Pacer
 	// sending counts the send requests that the engine holds, under the adapter's lock.
 	sending int
 }
@@ -40,12 +42,12 @@ type block struct {
 }
 
 // NewArena returns an arena, and the shared words at its start.
-func NewArena() (*Arena, *Shared, error) {
+func NewArena(pacer *pace.Pacer) (*Arena, *Shared, error) {
 	fd, err := unix.MemfdCreate("verbena", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, nil, fmt.Errorf("creating shared memory: %w", err)
 	}
-	a := &Arena{file: os.NewFile(uintptr(fd), "verbena"), free: map[int][]block{}}
+	a := &Arena{file: os.NewFile(uintptr(fd), "verbena"), free: map[int][]block{}, pacer: pacer}
 	// A client that could shrink the file would end the daemon with SIGBUS.
 	var first block
 	if _, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL); err == nil {

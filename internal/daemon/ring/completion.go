@@ -29,13 +29,16 @@ func (q *Completions) unread() uint32 { return (q.own - q.header.ConsumerIndex.L
 
 // Push implements work.Sink.
 func (q *Completions) Push(c *verbs.Completion) bool {
-	if q.unread() == q.mask {
-		return false
+	if q.credit == 0 {
+		if q.credit = q.mask - q.unread(); q.credit == 0 {
+			return false
+		}
 	}
+	q.credit--
 	*view[abi.WC](q.entry(q.own)) = encode(c)
 	q.own = (q.own + 1) & q.mask
 	q.header.ProducerIndex.Store(q.own)
-	q.arena.shared.Inform()
+	q.arena.Inform()
 	if q.Notify == nil {
 		return true
 	}

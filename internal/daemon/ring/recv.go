@@ -34,9 +34,12 @@ func (r *Recv) Len() int { return int(r.posted(r.own)) }
 
 // Take implements [work.RecvSource].
 func (r *Recv) Take(w *work.Recv) bool {
-	if r.Len() == 0 {
-		return false
+	if r.credit == 0 {
+		if r.credit = r.posted(r.own); r.credit == 0 {
+			return false
+		}
 	}
+	r.credit--
 	entry := r.entry(r.own)
 	wqe := *view[abi.RecvWQE](entry)
 	w.ID = verbs.WRID(wqe.WRID)

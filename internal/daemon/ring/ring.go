@@ -21,6 +21,8 @@ type Ring struct {
 	mask    uint32
 	// own is the index that the daemon moves: the consumer's in a work queue, else the producer's.
 	own uint32
+	// credit is how far own can move before the client's index must be read again, which costs a cache miss.
+	credit uint32
 }
 
 // newRing returns a ring for at least depth entries of size bytes.

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
+	"github.com/verbena-rdma/verbena/internal/daemon/pace"
 	"github.com/verbena-rdma/verbena/internal/memory"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -14,7 +15,7 @@ import (
 const testBuffers = 2
 
 func newRings(t testing.TB) (*Send, *Recv, *Completions, *work.Send) {
-	arena, _, err := NewArena()
+	arena, _, err := NewArena(new(pace.Pacer))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/daemon/pace"
 	"github.com/verbena-rdma/verbena/internal/doorbell"
 )
 
@@ -25,7 +26,12 @@ type Shared struct {
 	CQs [MaxCQs]atomic.Uint32
 	// Pollers is a futex on which threads that poll the context's queues may sleep.
 	Pollers atomic.Uint32
-	// Sending is 1 while the engine holds send requests of the context's.
+	// EngineCPU and PollerCPU are the [pace.CPU] on which the engine and a poller were last seen.
+	// They only decide who yields, so a wrong one costs time and nothing else.
+	EngineCPU, PollerCPU atomic.Uint32
+	_                    [13]uint32
+	// Sending is 1 while the engine holds send requests of the context's. It changes with every
+	// message, and so has a cache line of its own.
 	Sending atomic.Uint32
 }
 
@@ -56,8 +62,12 @@ const (
 )
 
 // Inform tells the context's pollers that something has come for them.
-func (s *Shared) Inform() {
+func (a *Arena) Inform() {
 	const futexWake = 1
+	s := a.shared
+	if cpu := uint32(a.pacer.Delivered(pace.CPU(s.PollerCPU.Load()))); s.EngineCPU.Load() != cpu {
+		s.EngineCPU.Store(cpu)
+	}
 	if s.Pollers.Load() != PollersInformed && s.Pollers.Swap(PollersInformed) == PollersAsleep {
 		_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.Pollers)), futexWake, math.MaxInt32)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
 	"github.com/verbena-rdma/verbena/internal/daemon/notify"
+	"github.com/verbena-rdma/verbena/internal/daemon/pace"
 	"github.com/verbena-rdma/verbena/internal/daemon/procmem"
 	"github.com/verbena-rdma/verbena/internal/daemon/ring"
 	"github.com/verbena-rdma/verbena/internal/device"
@@ -62,8 +63,8 @@ type call struct {
 }
 
 // Open opens the adapter for a client.
-func Open(adapter *device.Adapter) (*Context, error) {
-	arena, shared, err := ring.NewArena()
+func Open(adapter *device.Adapter, pacer *pace.Pacer) (*Context, error) {
+	arena, shared, err := ring.NewArena(pacer)
 	if err != nil {
 		return nil, err
 	}

@@ -31,14 +31,14 @@ const flagBytes = 4096
 // watchedSpace is the memory of a program that may look at it between polls, as UCX does.
 type watchedSpace struct {
 	memory.Space
-	shared *ring.Shared
+	arena *ring.Arena
 }
 
 // Write wakes pollers for what may be a flag, and not for each burst of a long message.
 func (s *watchedSpace) Write(addr verbs.Address, pieces [][]byte) error {
 	err := s.Space.Write(addr, pieces)
 	if len(pieces) == 1 && len(pieces[0]) <= flagBytes {
-		s.shared.Inform()
+		s.arena.Inform()
 	}
 	return err
 }
@@ -60,7 +60,7 @@ func (c call) regMR(in *abi.RegMR) (resp abi.RegMRResp, err error) {
 	if err := c.adapter.Do(c.Space.Usable); err != nil {
 		return resp, abi.Refuse(syscall.EPERM, "%v", err)
 	}
-	mr, err := pd.NewMR(memory.Foreign(&watchedSpace{c.Space, c.shared}, verbs.Address(in.Start), in.Length), addr, access)
+	mr, err := pd.NewMR(memory.Foreign(&watchedSpace{c.Space, c.arena}, verbs.Address(in.Start), in.Length), addr, access)
 	if err != nil {
 		return resp, exhausted(err)
 	}

@@ -51,6 +51,7 @@ int post_send(struct shared *shared, uint32_t qp)
 {
 	int error = check_sends(shared, qp);
 
+	posted();
 	return error ? error : ring(shared->doorbells, qp);
 }
 

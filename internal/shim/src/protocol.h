@@ -43,5 +43,5 @@ struct shared {
 	_Atomic uint32_t doorbells[8192];
 	_Atomic uint32_t qps[MAX_QPS];
 	_Atomic uint32_t cqs[MAX_CQS];
-	_Atomic uint32_t pollers, sending;
+	_Atomic uint32_t pollers, engine_cpu, poller_cpu, unused[13], sending;
 };

@@ -8,6 +8,7 @@
 //   doorbell.c    posts and arms in shared memory
 //   hooks.c       mends the provider's fast path
 //   idle.c        shares the processor while a program polls
+//   seat.c        moves a polling thread off the engine's processor
 //   protocol.h    what the daemon defines; verbs.h, what libibverbs does
 //
 // The shim is loaded into every process, and stays out of the way of those that open no device: it
@@ -105,4 +106,10 @@ int arm(struct shared *shared, uint32_t cq, bool solicited_only);
 
 // idle.c
 
+int64_t now(void);
+void posted(void);
 bool idle(struct shared *shared);
+
+// seat.c
+
+void choose_seat(int64_t time, int sends, int cpu, bool beside_engine);
