@@ -259,6 +259,26 @@ func TestNoOldACKFollowsALongRead(t *testing.T) {
 	answers([]wire.Packet{write}, wire.Ack)
 }
 
+func TestADuplicateIsNotAnsweredFromAnEarlierLap(t *testing.T) {
+	p := newPair(t)
+	write := wire.Packet{Opcode: wire.WriteOnly, PSN: firstPSN, AckRequest: true}
+	for lap := range 3 {
+		source := p.b.register(pattern(300 + lap)[lap:], allAccess)
+		read := wire.Packet{Opcode: wire.ReadRequest, PSN: firstPSN.Add(1), Remote: source.at(0), Length: 300}
+		p.b.conn.SkipTo(firstPSN)
+		p.b.inject(write)
+		p.b.inject(read)
+		for _, duplicate := range []wire.Packet{write, read} {
+			var got []byte
+			p.drop(func(_ *side, response *wire.Packet) bool { got = append(got, response.Payload...); return true })
+			p.b.inject(duplicate)
+			if len(got) < 256 || !slices.Equal(got, source.data[:len(got)]) {
+				t.Errorf("lap %d: the duplicate %v is answered with %v", lap, duplicate.Opcode, got)
+			}
+		}
+	}
+}
+
 func TestAStrayReadOfAClosedRegionDoesNoHarm(t *testing.T) {
 	p := newPair(t)
 	source := p.b.register(pattern(100), allAccess)

@@ -124,10 +124,11 @@ func (q *replies) due() *reply {
 // rewound returns a copy of the reply that starts at psn, about to send that packet. There is none
 // once it has given way, or has been asked for from a later packet on.
 func (q *replies) rewound(psn verbs.PSN) (reply, bool) {
-	for n := q.oldest(); n < q.count; n++ {
-		if r := *q.at(n); r.first == psn && r.resumed == psn {
+	// Newest first: an older reply may have had the same number before the numbers wrapped.
+	for n := q.count; n > q.oldest(); n-- {
+		if r := *q.at(n - 1); r.first == psn {
 			r.next = psn
-			return r, true
+			return r, r.resumed == psn
 		}
 	}
 	return reply{}, false
