@@ -73,7 +73,7 @@ func TestNumbersFillTheirType(t *testing.T) {
 
 func TestRepeatedFaultsAddUp(t *testing.T) {
 	var f faultsFlag
-	for _, list := range []string{"loss=1%", "delay=2ms"} {
+	for _, list := range []string{"None", "loss=1%", "delay=2ms"} {
 		if err := f.Set(list); err != nil {
 			t.Fatal(err)
 		}

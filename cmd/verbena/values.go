@@ -74,7 +74,9 @@ type faultsFlag struct {
 }
 
 func (f *faultsFlag) Set(text string) (err error) {
-	f.lists = append(f.lists, text)
+	if !strings.EqualFold(strings.TrimSpace(text), "none") {
+		f.lists = append(f.lists, text)
+	}
 	f.Config, err = faults.Parse(strings.Join(f.lists, ","))
 	return err
 }
