@@ -3,6 +3,7 @@
 package shim
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,8 +16,14 @@ func TestAThreadKeepsAnotherProcessorOnlyIfThatIsFaster(t *testing.T) {
 	if err != nil {
 		t.Skip(err)
 	}
-	program := filepath.Join(t.TempDir(), "seat")
-	build := exec.CommandContext(t.Context(), compiler[0], append(compiler[1:], "-D_GNU_SOURCE", "-Isrc", "src/seat.c", "testdata/seat.c", "-o", program)...)
+	dir := t.TempDir()
+	// Copying the sources shows them to go test's cache.
+	if err := errors.Join(os.CopyFS(dir, Source), os.CopyFS(dir, os.DirFS("testdata"))); err != nil {
+		t.Fatal(err)
+	}
+	program := filepath.Join(dir, "seat")
+	build := exec.CommandContext(t.Context(), compiler[0], append(compiler[1:], "-D_GNU_SOURCE", "-Isrc", "src/seat.c", "seat.c", "-o", program)...)
+	build.Dir = dir
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}

@@ -1,7 +1,7 @@
 package control
 
 // Version changes with anything that the shim and the daemon must agree on.
-const Version = 1
+const Version = 2
 
 // MaxMessage bounds a request or a reply, header included.
 const MaxMessage = 2048

@@ -26,6 +26,7 @@ var (
 )
 
 // Up to shortRead bytes the file is the quicker way, since its permission was checked when it was opened.
+// Like a card, it also reads pages that were protected after their registration.
 const shortRead = 512
 
 // Space is the memory of one process. It implements memory.Space, under the adapter's lock.

@@ -52,7 +52,7 @@ static void end_try(int64_t time, bool better)
 		self.wait = 0;
 	} else {
 		move(self.home, true);
-		self.wait = self.wait < MIN_WAIT ? MIN_WAIT : self.wait < MAX_WAIT ? 4 * self.wait : self.wait;
+		self.wait = self.wait < MIN_WAIT ? MIN_WAIT : self.wait < MAX_WAIT / 4 ? 4 * self.wait : MAX_WAIT;
 	}
 	self.pace = 0;
 	self.next_try = time + self.wait;
