@@ -5,10 +5,12 @@ package daemon
 import (
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/connect"
 	"github.com/verbena-rdma/verbena/internal/daemon/abi"
 	"github.com/verbena-rdma/verbena/internal/daemon/control"
+	"github.com/verbena-rdma/verbena/internal/daemon/ucma"
 	"github.com/verbena-rdma/verbena/internal/verbstest"
 )
 
@@ -43,6 +45,34 @@ func TestAKilledProcessLeavesNothingAndItsPeerIsTold(t *testing.T) {
 	expectEvent(client, connect.EventDisconnected, 2)
 	if left := d.Status().Processes; len(left) != 1 || len(left[0].QPs) != 0 {
 		t.Errorf("left are %+v", left)
+	}
+}
+
+func TestARouteWaitsAMomentForItsListener(t *testing.T) {
+	p := newProcess(t, startDaemon(t, Config{}))
+	server, client := p.open(control.OpOpenCM), p.open(control.OpOpenCM)
+	resolved := func(uid uint64) {
+		t.Helper()
+		if e := client.event(); e.Event != abi.EventRouteResolved || e.UID != uid {
+			t.Fatalf("got %+v, want the route of %d", e, uid)
+		}
+	}
+	for range 2 { // The second time, a listener has come and gone.
+		must(cm[abi.Destroyed](client, abi.CMDestroyID, abi.Query{Handle: client.route(1)}))
+		start := time.Now()
+		client.route(2)
+		if resolved(2); time.Since(start) < ucma.Grace {
+			t.Error("a route to nobody was resolved at once")
+		}
+
+		client.route(3)
+		listener := must(server.listen(4))
+		verbstest.Equal(t, "the events once the listener has come", unread(client.file), 1)
+		resolved(3)
+		client.route(5)
+		verbstest.Equal(t, "the events while it listens", unread(client.file), 1)
+		resolved(5)
+		must(cm[abi.Destroyed](server, abi.CMDestroyID, abi.Query{Handle: listener}))
 	}
 }
 

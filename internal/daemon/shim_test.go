@@ -293,11 +293,17 @@ func (o *opened) listen(uid uint64) (abi.Handle, error) {
 	return id, err
 }
 
-func (o *opened) dial(uid uint64) abi.Handle {
+// route asks for the route to the service, and leaves the answer unfetched.
+func (o *opened) route(uid uint64) abi.Handle {
 	id := o.newID(uid)
 	must(cm[abi.None](o, abi.CMResolveIP, abi.ResolveIP{ID: id, DstAddr: service}))
 	o.event()
 	must(cm[abi.None](o, abi.CMResolveRoute, abi.Named{Handle: id}))
+	return id
+}
+
+func (o *opened) dial(uid uint64) abi.Handle {
+	id := o.route(uid)
 	o.event()
 	must(cm[abi.None](o, abi.CMConnect, abi.Connect{ID: id, ConnParam: abi.ConnParam{QPNum: 100 + uint32(uid), Valid: 1, InitiatorDepth: 3, ResponderResources: 5}}))
 	return id

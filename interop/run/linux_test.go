@@ -17,7 +17,7 @@ import (
 var perftestResult = regexp.MustCompile(`(?m)^ *\d+\s+50\s+[\d.]+\s`)
 
 // tooEarly is how a client of perftest -R fails when its second connection comes before the server's
-// second listener, as can happen when the server is emulated.
+// second listener: the server binds only after the handshake that lets the client connect.
 const tooEarly = "RDMA_CM_EVENT_REJECTED; error: 8"
 
 func TestPerftestAgainstLinux(t *testing.T) {

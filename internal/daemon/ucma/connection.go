@@ -19,6 +19,7 @@ func (c call) listen(in *abi.Listen) (abi.None, error) {
 		err := i.Listen(backlog)
 		if err == nil {
 			i.state = "listening"
+			c.addListener(i)
 		}
 		return err
 	})

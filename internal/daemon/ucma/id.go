@@ -27,6 +27,7 @@ type id struct {
 	// unfetched is true while a request is only an event, which its listener may still take back.
 	unfetched bool
 	state     string
+	listensOn port
 	groups    map[*group]struct{}
 }
 
@@ -90,6 +91,7 @@ func (i *id) destroy() {
 		ch.service.groups.Remove(g.handle)
 	}
 	i.channel = nil
+	ch.service.forget(i)
 	delete(ch.ids, i)
 	ch.service.ids.Remove(i.handle)
 	i.Close()

@@ -61,7 +61,7 @@ func (c call) resolveRoute(in *abi.Named) (abi.None, error) {
 			return abi.Invalid("it must follow rdma_resolve_addr, once")
 		}
 		i.routed = true
-		c.channel.queue(i.newEvent(abi.EventRouteResolved, 0))
+		c.announceRoute(i)
 		return nil
 	})
 }
