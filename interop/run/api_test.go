@@ -96,10 +96,10 @@ func servePerftest(listener net.Listener, qp verbs.QP, memory verbs.Remote) erro
 
 // Both programs check every byte.
 func TestRpingAgainstTheGoAPI(t *testing.T) {
-	ours, ping := verbena(t, "127.0.0.2"), side{lab.Host, lab.Verbena(t) + " ping -S 60000 -C 5 --addr " + goAddr.String()}
+	ours, ping := verbena(t, "127.0.0.2"), side{lab.Host, lab.Verbena(t) + " ping -C 5 --addr " + goAddr.String()}
 	server := ours.start(t, "rping -s -a 127.0.0.2 -p 7174 -S 60000 -V -C 5")
 	ours.awaitListener(t, 7174, true)
-	ping.start(t, "127.0.0.2").Succeed(t)
+	ping.start(t, "-S 60000 127.0.0.2").Succeed(t)
 	server.Succeed(t)
 
 	server = ping.start(t, "--listen")
