@@ -142,7 +142,7 @@ func (s *otherProcess) Read(addr verbs.Address, dst []byte) error {
 	return nil
 }
 
-func (s *otherProcess) Write(addr verbs.Address, pieces [][]byte) error {
+func (s *otherProcess) Write(addr verbs.Address, pieces [][]byte, _ memory.Order) error {
 	s.writes++
 	copy(s.bytes[addr:], bytes.Join(pieces, nil))
 	return nil

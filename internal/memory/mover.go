@@ -23,6 +23,7 @@ type Mover struct {
 	space      Space
 	start, end verbs.Address
 	pieces     [][]byte
+	order      Order
 }
 
 // Scratch returns n bytes that are the caller's until the next call of Scratch or View.
@@ -51,7 +52,7 @@ func (e Extent) Load(dst []byte) error {
 
 // Store copies data to e, which has its length, at the latest in the next Flush. Until then data
 // must stay as it is. An error may be that of an earlier Store.
-func (m *Mover) Store(e Extent, data []byte) error {
+func (m *Mover) Store(e Extent, data []byte, order Order) error {
 	if e.space == nil {
 		copy(e.bytes, data)
 		return nil
@@ -60,9 +61,9 @@ func (m *Mover) Store(e Extent, data []byte) error {
 		if err := m.Flush(); err != nil {
 			return err
 		}
-		m.space, m.start, m.end = e.space, e.addr, e.addr
+		m.space, m.start, m.end, m.order = e.space, e.addr, e.addr, order
 	}
-	m.pieces = append(m.pieces, data)
+	m.pieces, m.order = append(m.pieces, data), max(m.order, order)
 	m.end += verbs.Address(len(data))
 	return nil
 }
@@ -72,7 +73,7 @@ func (m *Mover) Flush() error {
 	if m.space == nil {
 		return nil
 	}
-	err := m.space.Write(m.start, m.pieces)
+	err := m.space.Write(m.start, m.pieces, m.order)
 	m.space, m.pieces = nil, m.pieces[:0]
 	return err
 }
@@ -106,7 +107,7 @@ func (m *Mover) Update(e Extent, op verbs.Opcode, compare, operand uint64) (uint
 		return old, nil
 	}
 	binary.NativeEndian.PutUint64(word, result(old))
-	if err := m.Store(e, word); err != nil {
+	if err := m.Store(e, word, LastByteLast); err != nil {
 		return 0, err
 	}
 	return old, m.Flush()

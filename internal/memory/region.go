@@ -16,10 +16,19 @@ type Domain uint64
 type Space interface {
 	// Read fills dst from addr on.
 	Read(addr verbs.Address, dst []byte) error
-	// Write stores the pieces one after another from addr on. The last byte must land last,
-	// because programs poll it.
-	Write(addr verbs.Address, pieces [][]byte) error
+	// Write stores the pieces one after another from addr on.
+	Write(addr verbs.Address, pieces [][]byte, order Order) error
 }
+
+// Order is the order in which the bytes of a store must land.
+type Order uint8
+
+const (
+	// AnyOrder will do for bytes that nobody looks at before their completion.
+	AnyOrder Order = iota
+	// LastByteLast is for those that a program may poll.
+	LastByteLast
+)
 
 // Extent is a stretch of memory, in this process or in a [Space].
 type Extent struct {

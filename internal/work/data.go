@@ -7,6 +7,10 @@ import (
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
+// No program can poll the receive of a SEND of up to tinyMessage bytes: mlx5 cards carry those in the
+// completion, and their library copies them in ibv_poll_cq.
+const tinyMessage = 64
+
 // Begin readies a request whose turn has come, and reports whether it can go on; if not, it has a
 // Fault. A local request is carried out here and now. Any other has all its buffers checked, so
 // that no part of a doomed message is sent.
@@ -60,7 +64,7 @@ func (qp *QP) GatherTo(w *Send, offset int, room []byte) (data []byte, fault *Fa
 
 // Scatter stores part of the result of w from offset on, at the latest in the next Settle.
 func (qp *QP) Scatter(w *Send, offset int, data []byte) *Fault {
-	return qp.scatter(qp.Domain, w.Segments, offset, data)
+	return qp.scatter(qp.Domain, w.Segments, offset, data, memory.LastByteLast)
 }
 
 // Deliver stores part of a message in the held receive from offset on, at the latest in the next
@@ -72,12 +76,16 @@ func (qp *QP) Deliver(offset int, data []byte) *Fault {
 	if need := offset + len(data); need > qp.recv.Length {
 		return Faultf(verbs.StatusLocalLength, "receive %d holds %d bytes, and the message has %d or more", qp.recv.ID, qp.recv.Length, need)
 	}
-	return qp.scatter(qp.receives.Domain, qp.recv.Segments, offset, data)
+	order := memory.LastByteLast
+	if offset+len(data) <= tinyMessage {
+		order = memory.AnyOrder
+	}
+	return qp.scatter(qp.receives.Domain, qp.recv.Segments, offset, data, order)
 }
 
-func (qp *QP) scatter(domain memory.Domain, segments []memory.Segment, offset int, data []byte) *Fault {
+func (qp *QP) scatter(domain memory.Domain, segments []memory.Segment, offset int, data []byte, order memory.Order) *Fault {
 	return qp.walk(domain, segments, offset, len(data), verbs.LocalWrite, func(extent memory.Extent, from, to int) error {
-		return qp.Host.Mover.Store(extent, data[from:to])
+		return qp.Host.Mover.Store(extent, data[from:to], order)
 	})
 }
 

@@ -27,7 +27,7 @@ const (
 // CPU is a processor's number plus one. Zero is unknown.
 type CPU uint32
 
-// Where the pollers are that have been given something since the last yield, as bits.
+// Where the pollers are that have been given a message since the last yield, as bits.
 const (
 	here = 1 << iota
 	elsewhere
@@ -45,17 +45,18 @@ type Pacer struct {
 	cpu, receivers atomic.Uint32
 }
 
-// Delivered notes that a program whose poller was last seen on poller has been given something, and
-// returns the engine's own processor.
-func (p *Pacer) Delivered(poller CPU) CPU {
-	own, where := CPU(p.cpu.Load()), uint32(elsewhere)
-	if poller == own || poller == 0 {
+// CPU returns the processor that the engine was last seen on.
+func (p *Pacer) CPU() CPU { return CPU(p.cpu.Load()) }
+
+// Delivered notes that a program whose poller was last seen on poller has been given a message.
+func (p *Pacer) Delivered(poller CPU) {
+	where := uint32(elsewhere)
+	if poller == p.CPU() || poller == 0 {
 		where = here
 	}
 	if p.receivers.Load()&where == 0 {
 		p.receivers.Or(where)
 	}
-	return own
 }
 
 // Yield lets other threads run, and reports whether the engine, which has had no work for idle,

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/memory"
 	"github.com/verbena-rdma/verbena/verbs"
 )
 
@@ -25,9 +26,9 @@ var (
 	errUnmapped = errors.New("it was unmapped or protected after ibv_reg_mr")
 )
 
-// Up to shortRead bytes the file is the quicker way, since its permission was checked when it was opened.
-// Like a card, it also reads pages that were protected after their registration.
-const shortRead = 512
+// Up to shortCopy bytes the file is the quicker way, since its permission was checked when it was opened.
+// Like a card, it also reaches pages that were protected after their registration.
+const shortCopy = 512
 
 // Space is the memory of one process. It implements memory.Space, under the adapter's lock.
 type Space struct {
@@ -68,7 +69,7 @@ func (s *Space) Usable() error {
 
 // Read implements memory.Space.
 func (s *Space) Read(addr verbs.Address, dst []byte) (err error) {
-	if len(dst) <= shortRead && s.readShort(addr, dst) {
+	if s.copyShort(unix.SYS_PREAD64, addr, dst) {
 		return nil
 	}
 	if s.direct {
@@ -81,18 +82,21 @@ func (s *Space) Read(addr verbs.Address, dst []byte) (err error) {
 	return explain(err, addr, len(dst))
 }
 
-// readShort reports whether the file gave all of dst. If not, the usual way finds out why.
-func (s *Space) readShort(addr verbs.Address, dst []byte) bool {
-	if s.mem == nil || s.closed {
+// copyShort reports whether b is short and the file has moved all of it. If not, the usual way finds out why.
+func (s *Space) copyShort(call uintptr, addr verbs.Address, b []byte) bool {
+	if len(b) > shortCopy || s.mem == nil || s.closed {
 		return false
 	}
-	n, _, _ := unix.RawSyscall6(unix.SYS_PREAD64, s.mem.Fd(), uintptr(unsafe.Pointer(unsafe.SliceData(dst))), uintptr(len(dst)), uintptr(addr), 0, 0)
-	return int(n) == len(dst)
+	n, _, _ := unix.RawSyscall6(call, s.mem.Fd(), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), uintptr(addr), 0, 0)
+	return int(n) == len(b)
 }
 
 // Write implements memory.Space. Once the process has ended it succeeds and stores nothing, as a card
 // does into pinned pages: the peer is about to hear of a disconnection, and not of a fault.
-func (s *Space) Write(addr verbs.Address, pieces [][]byte) (err error) {
+func (s *Space) Write(addr verbs.Address, pieces [][]byte, order memory.Order) (err error) {
+	if order == memory.AnyOrder && len(pieces) == 1 && s.copyShort(unix.SYS_PWRITE64, addr, pieces[0]) {
+		return nil
+	}
 	var last []byte
 	length := 0
 	for _, piece := range pieces {

@@ -38,7 +38,11 @@ func (q *Completions) Push(c *verbs.Completion) bool {
 	*view[abi.WC](q.entry(q.own)) = encode(c)
 	q.own = (q.own + 1) & q.mask
 	q.header.ProducerIndex.Store(q.own)
-	q.arena.Inform()
+	if c.Op == verbs.OpRecv || c.Op == verbs.OpRecvWriteImm {
+		q.arena.Delivered()
+	} else {
+		q.arena.inform()
+	}
 	if q.Notify == nil {
 		return true
 	}

@@ -61,11 +61,17 @@ const (
 	PollersAsleep
 )
 
-// Inform tells the context's pollers that something has come for them.
-func (a *Arena) Inform() {
+// Delivered follows the arrival of a message, which the program may answer at once.
+func (a *Arena) Delivered() {
+	a.pacer.Delivered(pace.CPU(a.shared.PollerCPU.Load()))
+	a.inform()
+}
+
+// inform tells the context's pollers that something has come for them.
+func (a *Arena) inform() {
 	const futexWake = 1
 	s := a.shared
-	if cpu := uint32(a.pacer.Delivered(pace.CPU(s.PollerCPU.Load()))); s.EngineCPU.Load() != cpu {
+	if cpu := uint32(a.pacer.CPU()); s.EngineCPU.Load() != cpu {
 		s.EngineCPU.Store(cpu)
 	}
 	if s.Pollers.Load() != PollersInformed && s.Pollers.Swap(PollersInformed) == PollersAsleep {

@@ -35,10 +35,10 @@ type watchedSpace struct {
 }
 
 // Write wakes pollers for what may be a flag, and not for each burst of a long message.
-func (s *watchedSpace) Write(addr verbs.Address, pieces [][]byte) error {
-	err := s.Space.Write(addr, pieces)
+func (s *watchedSpace) Write(addr verbs.Address, pieces [][]byte, order memory.Order) error {
+	err := s.Space.Write(addr, pieces, order)
 	if len(pieces) == 1 && len(pieces[0]) <= flagBytes {
-		s.arena.Inform()
+		s.arena.Delivered()
 	}
 	return err
 }

@@ -105,7 +105,7 @@ func (s *Stream) placeWrite(h *ddp.Header, payload []byte) *breach {
 	if breach != nil {
 		return breach
 	}
-	if err := s.qp.Host.Mover.Store(extent, payload); err != nil {
+	if err := s.qp.Host.Mover.Store(extent, payload, memory.LastByteLast); err != nil {
 		return unreachable(err)
 	}
 	if h.Last {

@@ -125,6 +125,9 @@ func (s *service) start() {
 	switch s.qp.Type {
 	case verbs.RC:
 		s.rc = rc.New(s.qp, &s.peer.window, &s.endpoint.engine.shelf)
+		if slices.Contains(s.endpoint.engine.paths.gids, s.peer.path.Dest) {
+			s.rc.AcknowledgeAtOnce()
+		}
 		s.machine, s.connected = s.rc, s.rc
 	case verbs.UC:
 		uc := unreliable.NewConnected(s.qp)

@@ -3,6 +3,7 @@ package message
 import (
 	"errors"
 
+	"github.com/verbena-rdma/verbena/internal/memory"
 	"github.com/verbena-rdma/verbena/internal/roce/wire"
 	"github.com/verbena-rdma/verbena/internal/work"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -101,7 +102,7 @@ func (a *Assembler) write(qp *work.QP, p *wire.Packet) *work.Fault {
 	if p.Opcode.Is(wire.HasImm) && qp.HoldRecv() == nil {
 		return NotReady
 	}
-	if err := qp.Host.Mover.Store(extent, p.Payload); err != nil {
+	if err := qp.Host.Mover.Store(extent, p.Payload, memory.LastByteLast); err != nil {
 		return &work.Fault{Status: verbs.StatusRemoteAccess, Reason: err}
 	}
 	return nil

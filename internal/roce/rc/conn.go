@@ -32,6 +32,7 @@ type Conn struct {
 	// responded is true if the last packet was a response, so that unsettled stores are the
 	// requester's.
 	responded bool
+	prompt    bool
 }
 
 // New returns the connection of a queue pair that has reached RTR.
@@ -41,6 +42,9 @@ func New(qp *work.QP, window *congestion.Window, shelf *Shelf) *Conn {
 		responder: responder{qp: qp, early: early{shelf: shelf}, expected: qp.Attr.RecvPSN, lastPlaced: qp.Attr.RecvPSN.Add(-1)},
 	}
 }
+
+// AcknowledgeAtOnce is for a peer that is reached without a system call, which no ACK need wait to share.
+func (c *Conn) AcknowledgeAtOnce() { c.prompt = true }
 
 // HandlePacket takes a packet of the RC service from the peer. Its payload must stay as it is
 // until Settle.
@@ -54,7 +58,7 @@ func (c *Conn) HandlePacket(now clock.Instant, p *wire.Packet) {
 	case c.responded:
 		c.requester.handleResponse(now, p)
 	default:
-		alone := !c.responder.pending()
+		alone := !c.prompt && !c.responder.pending()
 		c.responder.handleRequest(p)
 		c.piggyback.received(now, alone && p.Opcode.Is(wire.First) && c.responder.owesOnlyACK())
 	}

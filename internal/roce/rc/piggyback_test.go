@@ -35,3 +35,17 @@ func TestAnACKFollowsAHabitualReplyAndOutwaitsNoOther(t *testing.T) {
 		}
 	}
 }
+
+func TestAPromptConnectionHoldsNoACK(t *testing.T) {
+	p := newPair(t)
+	p.b.conn.AcknowledgeAtOnce()
+	for round := range 20 {
+		p.a.transfer(verbs.OpWrite, nil, verbs.Remote{})
+		p.runFor(latency + time.Microsecond)
+		if acks := p.b.packets(wire.Ack); len(acks) != round+1 {
+			t.Fatalf("%d messages have earned %d ACKs", round+1, len(acks))
+		}
+		p.b.transfer(verbs.OpWrite, nil, verbs.Remote{})
+		p.runFor(5 * latency)
+	}
+}

@@ -43,7 +43,7 @@ func (r *region) Read(addr verbs.Address, dst []byte) error {
 	return nil
 }
 
-func (r *region) Write(addr verbs.Address, pieces [][]byte) error {
+func (r *region) Write(addr verbs.Address, pieces [][]byte, _ memory.Order) error {
 	if r.unmapped {
 		return errUnmapped
 	}
