@@ -110,20 +110,21 @@ for containers and systemd. Programs of the same user reach it with 'verbena run
 	return command
 }
 
-// checkMetricsAddr accepts [HOST:]PORT, or nothing. Port 0 picks a free one.
-func checkMetricsAddr(text string) error {
-	_, port, err := net.SplitHostPort(text)
+// splitMetricsAddr accepts [HOST:]PORT, or nothing. Port 0 picks a free one.
+func splitMetricsAddr(text string) (host, port string, err error) {
+	host, port, err = net.SplitHostPort(text)
 	if err != nil {
 		port = text
 	}
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
-		return fmt.Errorf("--metrics: %q has no port up to 65535: write PORT or HOST:PORT, such as 9464 or [::1]:9464", text)
+		return "", "", fmt.Errorf("--metrics: %q has no port up to 65535: write PORT or HOST:PORT, such as 9464 or [::1]:9464", text)
 	}
-	return nil
+	return host, port, nil
 }
 
 func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err error) {
-	if err := checkMetricsAddr(metricsAddr); err != nil {
+	metricsHost, metricsPort, err := splitMetricsAddr(metricsAddr)
+	if err != nil {
 		return usageError(command, err)
 	}
 	ctx := command.Context()
@@ -164,7 +165,7 @@ func serve(command *cobra.Command, flags *daemonFlags, metricsAddr string) (err 
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
 	if metricsAddr != "" {
-		server, err := metrics.Serve(metricsAddr, d.Status)
+		server, err := metrics.Serve(metricsHost, metricsPort, d.Status)
 		if err != nil {
 			return fmt.Errorf("--metrics: %w", err)
 		}

@@ -21,12 +21,8 @@ type Server struct {
 	done     chan struct{}
 }
 
-// Serve answers /metrics at addr, which is PORT or HOST:PORT. Without a host it listens on loopback.
-func Serve(addr string, status func() *control.Status) (*Server, error) {
-	host, port, err := net.SplitHostPort(addr)
-	if err != nil {
-		port = addr
-	}
+// Serve answers /metrics at host and port. Without a host it listens on loopback.
+func Serve(host, port string, status func() *control.Status) (*Server, error) {
 	listener, err := hostaddr.ListenTCP(host, port)
 	if err != nil {
 		return nil, err
