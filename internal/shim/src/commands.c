@@ -54,7 +54,8 @@ void file_closed(struct file *file)
 		munmap(shared, sizeof *shared);
 }
 
-static int forward(struct call *call, uint64_t token, const void *command, size_t size)
+// forward has the daemon carry out a command, and delivers its response.
+int forward(struct call *call, uint64_t token, const void *command, size_t size)
 {
 	int error;
 
@@ -136,32 +137,6 @@ int verbs_command(struct file *device, const void *command, size_t size)
 		device->partner->partner = device;
 	}
 	return error;
-}
-
-// get_event reads the byte that stands for an event, and so blocks, restarts after signals and is
-// cancelled just as the kernel's command is.
-//
-// Another thread may destroy the event's ID meanwhile, and close the channel too. In the kernel the
-// call would then wait on, which rping relies on when it exits.
-static int get_event(uint64_t token, int fd, const void *command, size_t size)
-{
-	bool blocks = !(fcntl(fd, F_GETFL) & O_NONBLOCK);
-	struct file *channel;
-
-	do {
-		struct call call = { 0 };
-		ssize_t got = read(fd, &(char){ 0 }, 1);
-		int error;
-
-		if (got <= 0)
-			return got ? errno : ENODEV;
-		if ((error = forward(&call, token, command, size)) != EAGAIN && error != EBADF)
-			return error;
-	} while ((channel = file_of(fd)) && channel->token == token);
-	if (!blocks)
-		return EAGAIN;
-	pause();
-	return EINTR;
 }
 
 int cm_command(struct file *channel, int fd, const void *command, size_t size)

@@ -45,8 +45,11 @@ EXPORT ssize_t write(int fd, const void *data, size_t size)
 
 	if (!file || !is_fast(data, size))
 		file = file_of(fd);
-	if (!file || file->kind == DEVICE_EVENTS)
-		return next_write()(fd, data, size);
+	if (!file || file->kind == DEVICE_EVENTS) {
+		ssize_t written = next_write()(fd, data, size);
+
+		return written < 0 && errno == EBADF ? fail(write_to_closed(data, size)) : written;
+	}
 	error = file->kind == DEVICE ? verbs_command(file, data, size) : cm_command(file, fd, data, size);
 	errno = error ? error : saved;
 	return error ? -1 : (ssize_t)size;
@@ -75,17 +78,21 @@ EXPORT ssize_t read(int fd, void *data, size_t size)
 EXPORT int close(int fd)
 {
 	struct file *file = file_of(fd);
+	bool closing;
 	int result, saved;
 
 	if (daemon_owns(fd)) // A program that closes all that it does not know.
 		return fail(EBADF);
+	if (!file || !daemon_connected())
+		return next_close()(fd);
+
+	closing = file->kind == CM_CHANNEL && begin_closing(fd);
 	result = next_close()(fd);
 	saved = errno;
-
-	if (file && daemon_connected()) {
-		file_forget_descriptor(fd);
-		file_closed(file);
-	}
+	file_forget_descriptor(fd);
+	file_closed(file);
+	if (closing)
+		end_closing();
 	errno = saved;
 	return result;
 }

@@ -4,6 +4,7 @@
 //   descriptors.c takes over write, read, close and fstat for the descriptors opened there
 //   files.c       knows those descriptors, by inode
 //   commands.c    passes the libraries' commands on
+//   events.c      waits for the events of rdma_cm
 //   connection.c  talks to the daemon
 //   doorbell.c    posts and arms in shared memory
 //   hooks.c       mends the provider's fast path
@@ -71,10 +72,20 @@ uint64_t inode_of(int fd);
 
 // commands.c
 
+struct call;
+
 int open_device(enum kind kind, int flags);
 int verbs_command(struct file *device, const void *command, size_t size);
 int cm_command(struct file *channel, int fd, const void *command, size_t size);
 void file_closed(struct file *file);
+int forward(struct call *call, uint64_t token, const void *command, size_t size);
+
+// events.c
+
+int get_event(uint64_t token, int fd, const void *command, size_t size);
+int write_to_closed(const void *data, size_t size);
+bool begin_closing(int fd);
+void end_closing(void);
 
 // connection.c
 

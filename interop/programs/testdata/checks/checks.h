@@ -49,5 +49,6 @@ void check_shared_receives(void);
 void check_doorbell_overflow(void);
 void check_peer_death(void);
 void check_closing_under_a_waiter(void);
+void check_waiting_during_a_close(void);
 void check_daemon_death(void);
 void check_waiting_for_events(void);

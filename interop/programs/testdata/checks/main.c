@@ -19,6 +19,7 @@ static const struct {
 	{ "doorbell_overflow", check_doorbell_overflow },
 	{ "waiting_for_events", check_waiting_for_events },
 	{ "closing_under_a_waiter", check_closing_under_a_waiter },
+	{ "waiting_during_a_close", check_waiting_during_a_close },
 	{ "peer_death", check_peer_death },
 	{ "daemon_death", check_daemon_death },
 	{ "daemon_death_in_child", check_daemon_death_in_child },
