@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/device"
 	"github.com/verbena-rdma/verbena/internal/verbstest"
 	"github.com/verbena-rdma/verbena/simnet"
 	"github.com/verbena-rdma/verbena/verbs"
@@ -64,6 +65,38 @@ func TestAResetQPServesAnotherPeer(t *testing.T) {
 		usual.aim(t, z, a.addr, x.Number())
 		roundTrip(a, c, x, z, 10000)
 		roundTrip(c, a, z, x, 10000)
+	})
+}
+
+// These are what ibv_query_qp gives. They pass the end of the 24 bits here.
+func TestPSNsFollowThePackets(t *testing.T) {
+	simulate(t, func(t *testing.T, _ *simnet.Network, a, b *host) {
+		expect := func(when string, qp verbs.QP, want ...verbs.PSN) {
+			t.Helper()
+			if send, recv := qp.(*device.QP).PSNs(); send != want[0] || recv != want[1] {
+				t.Errorf("%v %s: the PSNs are %v and %v, want %v", qp.Config().Type, when, send, recv, want)
+			}
+		}
+		const size = 25 * 4096
+		for _, service := range []verbs.QPType{verbs.RC, verbs.UC} {
+			x, y := usual.connect(a, b, service, 4)
+			expect("at first", x, firstPSN, firstPSN)
+			b.postRecv(y, size)
+			must(x.PostSend(verbs.SendWR{Buffers: whole(a.register(noise(size)))}))
+			a.expect(ok)
+			b.expect(ok)
+			expect("after sending", x, 5, firstPSN)
+			expect("after receiving", y, firstPSN, 5)
+			check(t, x.Modify(verbs.ToError{}))
+			expect("in Error", x, 5, firstPSN)
+			check(t, x.Modify(verbs.ToReset{}))
+			usual.aim(t, x, b.addr, y.Number())
+			expect("when reused", x, firstPSN, firstPSN)
+		}
+		x := a.datagramQP()
+		must(x.PostSend(a.datagram(nil, b.addr, 2, qkey)))
+		a.expect(ok)
+		expect("after sending", x, 1, 0)
 	})
 }
 

@@ -160,6 +160,14 @@ func (qp *QP) Attributes() verbs.QPAttributes {
 	return read(&qp.object, func() verbs.QPAttributes { return qp.work.Attr })
 }
 
+// PSNs returns the sequence numbers of the next new packet, and of the next one expected.
+func (qp *QP) PSNs() (send, recv verbs.PSN) {
+	qp.context.adapter.lock()
+	defer qp.context.adapter.unlock()
+	sent, received := qp.endpoint.Progress()
+	return qp.work.Attr.SendPSN.Add(sent), qp.work.Attr.RecvPSN.Add(received)
+}
+
 // Err implements [verbs.QP].
 func (qp *QP) Err() error { return read(&qp.object, qp.work.Err) }
 

@@ -49,6 +49,9 @@ type Endpoint interface {
 	Prepare(to verbs.State, next *verbs.QPAttributes) error
 	// Kick says that the queue pair has new requests or a new state.
 	Kick()
+	// Progress returns how far the next new packet's PSN, and the next expected one, are past the
+	// starting ones. They stand still in Error, and return to zero in Reset.
+	Progress() (sent, received int)
 	// Join and Leave attach a UD queue pair to a multicast group, and detach it.
 	Join(group netip.Addr) error
 	Leave(group netip.Addr) error

@@ -167,11 +167,12 @@ func (c call) queryQP(in *abi.Query) (resp abi.QueryQPResp, err error) {
 		return resp, err
 	}
 	a, state := q.Attributes(), uint8(q.State())
+	sendPSN, recvPSN := q.PSNs()
 	return abi.QueryQPResp{
 		Dest: q.dest, QPCap: q.capacity(), SQDraining: abi.Flag(q.Draining()), SQSigAll: abi.Flag(q.Config().SignalAll),
 		QPNumbers: abi.QPNumbers{
 			QPState: state, CurQPState: state, QKey: uint32(a.QKey), QPAccessFlags: uint32(a.Access),
-			RQPSN: uint32(a.RecvPSN), SQPSN: uint32(a.SendPSN), DestQPNum: uint32(a.DestQPN),
+			RQPSN: uint32(recvPSN), SQPSN: uint32(sendPSN), DestQPNum: uint32(a.DestQPN),
 			PathMTU: abi.MTUOf(cmp.Or(a.MTU, c.info.MTU)),
 		},
 		QPTuning: abi.TuningOf(&a),

@@ -41,6 +41,9 @@ func (p *endpoint) Kick() {
 	}
 }
 
+// Progress is zero, as iWARP has no PSNs.
+func (*endpoint) Progress() (sent, received int) { return 0, 0 }
+
 func (*endpoint) Join(netip.Addr) error  { return errNoDatagrams }
 func (*endpoint) Leave(netip.Addr) error { return errNoDatagrams }
 

@@ -22,6 +22,8 @@ type endpoint struct {
 	// service is set from RTR until Error or Reset.
 	service *service
 	groups  []netip.Addr
+	// sent and received are the progress of a service that has stopped, until Reset.
+	sent, received int
 }
 
 // service is one life of a queue pair's protocol machine. A stopped one stays on the engine's lists
@@ -32,6 +34,7 @@ type service struct {
 	machine  interface {
 		Pending() bool
 		Transmit(message.Output)
+		Progress() (sent, received int)
 	}
 	// The same machine by its type: connected for RC and UC, and then rc too for RC.
 	connected interface {
@@ -58,7 +61,10 @@ func (e *engine) Attach(qp *work.QP) device.Endpoint {
 
 func (ep *endpoint) Prepare(to verbs.State, next *verbs.QPAttributes) error {
 	switch now := &ep.qp.Attr; {
-	case to == verbs.StateReset || to == verbs.StateError:
+	case to == verbs.StateReset:
+		ep.stop()
+		ep.sent, ep.received = 0, 0
+	case to == verbs.StateError:
 		ep.stop()
 	case to == verbs.StateRTR && ep.service == nil && ep.qp.Type != verbs.UD:
 		return ep.connect(next)
@@ -118,14 +124,20 @@ func (ep *endpoint) Kick() {
 		s.start()
 	}
 	ep.engine.review(s)
+}
 
+func (ep *endpoint) Progress() (sent, received int) {
+	if s := ep.service; s != nil && s.machine != nil {
+		return s.machine.Progress()
+	}
+	return ep.sent, ep.received
 }
 
 func (s *service) start() {
 	switch s.qp.Type {
 	case verbs.RC:
 		s.rc = rc.New(s.qp, &s.peer.window, &s.endpoint.engine.shelf)
-		if slices.Contains(s.endpoint.engine.paths.gids, s.peer.path.Dest) {
+		if hasHost(s.endpoint.engine.paths.gids, s.peer.path.Dest) {
 			s.rc.AcknowledgeAtOnce()
 		}
 		s.machine, s.connected = s.rc, s.rc
@@ -164,6 +176,7 @@ func (ep *endpoint) stop() {
 	if s == nil {
 		return
 	}
+	ep.sent, ep.received = ep.Progress()
 	ep.service, s.stopped = nil, true
 	if s.rc != nil {
 		s.rc.Stop(e.out.aim(s))

@@ -70,9 +70,7 @@ func wrap(l link.Link, config *Config, gids []netip.Addr, counters *stats.Device
 	}
 	err := config.Faults.Validate()
 	if err == nil && config.Capture != nil {
-		l, err = capture.Wrap(l, config.Capture, func(addr netip.Addr) bool {
-			return slices.ContainsFunc(gids, func(gid netip.Addr) bool { return sameHost(gid, addr) })
-		})
+		l, err = capture.Wrap(l, config.Capture, func(addr netip.Addr) bool { return hasHost(gids, addr) })
 	}
 	if err != nil {
 		return nil, err

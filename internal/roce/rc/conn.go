@@ -99,6 +99,15 @@ func (c *Conn) TransmitRequests(now clock.Instant, out message.Output) {
 // InFlight reports whether any request is unacknowledged.
 func (c *Conn) InFlight() bool { return c.requester.inFlight() }
 
+// Progress returns how far the sequence numbers are past the starting ones. Resending is none.
+func (c *Conn) Progress() (sent, received int) {
+	attr := &c.requester.qp.Attr
+	if c.requester.started {
+		sent = c.requester.fresh.Sub(attr.SendPSN)
+	}
+	return sent, c.responder.expected.Sub(attr.RecvPSN)
+}
+
 // Deadline returns when HandleTimeout is due.
 func (c *Conn) Deadline() clock.Instant {
 	return clock.Earliest(c.requester.deadline(), c.piggyback.holdUntil)

@@ -26,6 +26,14 @@ func (s *sender) Pending() bool {
 	return s.qp.State() == verbs.StateRTS && s.qp.SQ.Len() > 0
 }
 
+// sent returns how far the next packet's sequence number is past the starting one.
+func (s *sender) sent() int {
+	if !s.started {
+		return 0
+	}
+	return s.psn.Sub(s.qp.Attr.SendPSN)
+}
+
 // current returns the request to send, after carrying out or failing those that send nothing.
 func (s *sender) current() *work.Send {
 	for !s.begun && s.Pending() {

@@ -25,6 +25,11 @@ func NewConnected(qp *work.QP) *Connected {
 	return &Connected{sender: sender{qp: qp}, expected: qp.Attr.RecvPSN}
 }
 
+// Progress returns how far the sequence numbers are past the starting ones.
+func (c *Connected) Progress() (sent, received int) {
+	return c.sent(), c.expected.Sub(c.qp.Attr.RecvPSN)
+}
+
 // Transmit sends a burst.
 func (c *Connected) Transmit(out message.Output) {
 	var burst message.Burst

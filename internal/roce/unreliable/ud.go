@@ -26,6 +26,9 @@ type Datagram struct {
 // NewDatagram returns the machine of a UD queue pair that has reached RTR.
 func NewDatagram(qp *work.QP, aim Router) *Datagram { return &Datagram{sender{qp: qp}, aim} }
 
+// Progress returns how far the sequence number is past the starting one. A receiver expects none.
+func (d *Datagram) Progress() (sent, received int) { return d.sent(), 0 }
+
 // Transmit sends a burst.
 func (d *Datagram) Transmit(out message.Output) {
 	var burst message.Burst

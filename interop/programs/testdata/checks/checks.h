@@ -44,6 +44,7 @@ void check_calls_from_handlers(void);
 void check_daemon_death_in_child(void);
 void check_registration(void);
 void check_posting_states(void);
+void check_queried_psns(void);
 void check_extended_calls(void);
 void check_shared_receives(void);
 void check_doorbell_overflow(void);

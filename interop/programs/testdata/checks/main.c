@@ -14,6 +14,7 @@ static const struct {
 	{ "calls_from_handlers", check_calls_from_handlers },
 	{ "registration", check_registration },
 	{ "posting_states", check_posting_states },
+	{ "queried_psns", check_queried_psns },
 	{ "extended_calls", check_extended_calls },
 	{ "shared_receives", check_shared_receives },
 	{ "doorbell_overflow", check_doorbell_overflow },

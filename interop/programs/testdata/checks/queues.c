@@ -34,6 +34,17 @@ void check_posting_states(void)
 	CHECK(wc.wr_id == 3 && wc.status == IBV_WC_WR_FLUSH_ERR && !ibv_destroy_qp(rig.qp));
 }
 
+// As on rxe, these are the next PSNs and not the starting ones, which the rig leaves at 0.
+void check_queried_psns(void)
+{
+	struct rig rig = open_rig();
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	CHECK(!post_write(&rig, rig.qp, 0, 4096, 3000) && !next_completion(&rig).status);
+	CHECK(!ibv_query_qp(rig.qp, &attr, IBV_QP_SQ_PSN | IBV_QP_RQ_PSN, &init) && attr.sq_psn == 3 && attr.rq_psn == 3);
+}
+
 void check_extended_calls(void)
 {
 	struct rig rig = open_rig();
