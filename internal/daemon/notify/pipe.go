@@ -7,6 +7,7 @@ package notify
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"syscall"
@@ -17,8 +18,8 @@ import (
 // maxBacklog bounds the bytes of a pipe's unread events. It is Linux's default limit.
 const maxBacklog = 1 << 20
 
-// Pipe is the writing end of a pipe of records of one size, a power of two. Send and Recall must
-// not run at once.
+// Pipe is the writing end of a pipe of records of one size, a power of two. Send, Recall and
+// Take must not run at once.
 type Pipe struct {
 	file *os.File
 	fd   int
@@ -51,21 +52,10 @@ func (p *Pipe) Send(record []byte) bool {
 }
 
 // Recall takes back the unread records of size bytes that unwanted picks, and returns their number.
+// For a moment the client sees none of the others either.
 func (p *Pipe) Recall(size int, unwanted func(record []byte) bool) (recalled int) {
-	// TIOCINQ is FIONREAD.
-	unread, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
-	if err != nil || unread == 0 {
-		return 0
-	}
-	// A reading end that stayed open would hide that the client has closed its own.
-	reader, err := unix.Open(fmt.Sprintf("/proc/self/fd/%d", p.fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0
-	}
-	defer unix.Close(reader)
-	records := make([]byte, unread)
-	n, _ := unix.Read(reader, records) // It fails if the client has just read them all.
-	for record := range slices.Chunk(records[:max(n, 0)/size*size], size) {
+	records := p.Take(math.MaxInt)
+	for record := range slices.Chunk(records[:len(records)/size*size], size) {
 		if unwanted(record) {
 			recalled++
 		} else {
@@ -73,6 +63,24 @@ func (p *Pipe) Recall(size int, unwanted func(record []byte) bool) (recalled int
 		}
 	}
 	return recalled
+}
+
+// Take takes back the oldest unread bytes, up to limit of them.
+func (p *Pipe) Take(limit int) []byte {
+	// TIOCINQ is FIONREAD.
+	unread, err := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
+	if err != nil || unread == 0 {
+		return nil
+	}
+	// A reading end that stayed open would hide that the client has closed its own.
+	reader, err := unix.Open(fmt.Sprintf("/proc/self/fd/%d", p.fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(reader)
+	taken := make([]byte, min(unread, limit))
+	n, _ := unix.Read(reader, taken) // It fails if the client has just read them all.
+	return taken[:max(n, 0)]
 }
 
 // Abandoned reports whether every copy of the reading end has been closed.

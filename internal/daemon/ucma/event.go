@@ -51,8 +51,8 @@ func (ch *Channel) withdraw(match func(*event) bool) (removed []*event) {
 		}
 		return match(e)
 	})
-	if excess := len(removed); excess > 0 {
-		ch.pipe.Recall(1, func([]byte) bool { excess--; return excess >= 0 })
+	if len(removed) > 0 {
+		ch.pipe.Take(len(removed))
 	}
 	return removed
 }
