@@ -38,7 +38,8 @@ int open_device(enum kind kind, int flags)
 }
 
 // file_closed waits for the daemon, so that once ibv_close_device returns, no peer writes to this
-// process's memory, and once rdma_destroy_event_channel does, its ports are free.
+// process's memory, and once rdma_destroy_event_channel does, its ports are free. A thread
+// that still waits for their events keeps them open.
 void file_closed(struct file *file)
 {
 	struct call call = { .request = { .op = OP_CLOSED, .file = file->token } };

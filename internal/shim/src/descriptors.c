@@ -78,21 +78,17 @@ EXPORT ssize_t read(int fd, void *data, size_t size)
 EXPORT int close(int fd)
 {
 	struct file *file = file_of(fd);
-	bool closing;
 	int result, saved;
 
 	if (daemon_owns(fd)) // A program that closes all that it does not know.
 		return fail(EBADF);
-	if (!file || !daemon_connected())
-		return next_close()(fd);
-
-	closing = file->kind == CM_CHANNEL && begin_closing(fd);
 	result = next_close()(fd);
 	saved = errno;
-	file_forget_descriptor(fd);
-	file_closed(file);
-	if (closing)
-		end_closing();
+
+	if (file && daemon_connected()) {
+		file_forget_descriptor(fd);
+		file_closed(file);
+	}
 	errno = saved;
 	return result;
 }

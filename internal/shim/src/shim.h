@@ -84,8 +84,6 @@ int forward(struct call *call, uint64_t token, const void *command, size_t size)
 
 int get_event(uint64_t token, int fd, const void *command, size_t size);
 int write_to_closed(const void *data, size_t size);
-bool begin_closing(int fd);
-void end_closing(void);
 
 // connection.c
 

@@ -6,7 +6,10 @@
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
+#include <time.h>
 
 static void *wait_for_event(void *channel)
 {
@@ -89,54 +92,108 @@ void check_closing_under_a_waiter(void)
 	}
 }
 
+static double seconds(void)
+{
+	struct timespec now;
+
+	CHECK(!clock_gettime(CLOCK_MONOTONIC, &now));
+	return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+// The event thread of rping may come back for more after the close, and the program must have the
+// time to exit before it hears of that. The channel is freed by then, so its number can be any.
+void check_fetching_after_a_close(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *event;
+
+	CHECK(channel && !close(channel->fd));
+	CHECK(write(channel->fd, "not a command", 13) < 0 && errno == EBADF);
+	for (int i = 0; i < 2; i++, channel->fd = -12345) {
+		double start = seconds();
+
+		CHECK(rdma_get_cm_event(channel, &event) && errno == EBADF && seconds() - start >= 1);
+	}
+}
+
 static void *close_channel(void *channel)
 {
 	CHECK(!close(((struct rdma_event_channel *)channel)->fd));
 	return NULL;
 }
 
-// start_closing returns once the descriptor is gone. The close goes on for as long as the daemon is
-// stopped.
-static pthread_t start_closing(struct rdma_event_channel *channel)
-{
-	pthread_t closer;
-
-	CHECK(!pthread_create(&closer, NULL, close_channel, channel));
-	while (fcntl(channel->fd, F_GETFD) >= 0)
-		usleep(100);
-	return closer;
-}
-
 static void stop_daemon(void)
 {
-	char command[80];
+	char command[100];
 
 	snprintf(command, sizeof command, "while grep -h ^State /proc/%d/task/*/status | grep -qv stop; do :; done", daemon_pid);
 	CHECK(!kill(daemon_pid, SIGSTOP) && !system(command));
 }
 
-// The event thread of rping may come back for more while the program closes the channel, and turns
-// an error into the program's exit status.
-void check_waiting_during_a_close(void)
+static void await_unread(struct rdma_event_channel *channel, int events)
 {
-	struct rdma_event_channel *blocking = rdma_create_event_channel(), *polled = rdma_create_event_channel();
-	struct rdma_cm_event *event;
+	for (int unread; CHECK(!ioctl(channel->fd, FIONREAD, &unread)), unread != events;)
+		usleep(20);
+}
+
+// wake_in_vain returns once a waiter has taken a byte that stands for no event, as it does if the
+// event's ID is being destroyed.
+static void wake_in_vain(struct rdma_event_channel *channel)
+{
+	char path[40];
+	int writer;
+
+	snprintf(path, sizeof path, "/proc/self/fd/%d", channel->fd);
+	CHECK((writer = open(path, O_WRONLY)) >= 0);
+	CHECK(syscall(SYS_write, writer, "", 1) == 1 && !syscall(SYS_close, writer)); // The shim would take it for the channel.
+	await_unread(channel, 0);
+}
+
+// A call that is under way outlasts the close. The stopped daemon holds it between two of its steps.
+void check_waiting_through_a_close(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
 	pthread_t closer, waiter;
 	void *result;
 
-	CHECK(blocking && polled && !fcntl(polled->fd, F_SETFL, O_NONBLOCK));
+	CHECK(channel);
 	stop_daemon();
-	closer = start_closing(blocking);
-	CHECK(write(blocking->fd, "not a command", 13) < 0 && errno == EBADF);
-	CHECK(!pthread_create(&waiter, NULL, wait_for_event, blocking));
-	usleep(100000);
-	CHECK(!pthread_cancel(waiter) && !pthread_join(waiter, &result));
+	CHECK(!pthread_create(&waiter, NULL, wait_for_event, channel));
+	wake_in_vain(channel);
+	CHECK(!pthread_create(&closer, NULL, close_channel, channel));
+	while (fcntl(channel->fd, F_GETFD) >= 0)
+		usleep(100);
 	CHECK(!kill(daemon_pid, SIGCONT) && !pthread_join(closer, NULL));
-	CHECK(result == PTHREAD_CANCELED);
-	CHECK(rdma_get_cm_event(blocking, &event) && errno == EBADF);
+	usleep(1200000); // Longer than a call takes to fail.
+	CHECK(!pthread_cancel(waiter) && !pthread_join(waiter, &result) && result == PTHREAD_CANCELED);
+}
 
-	stop_daemon();
-	closer = start_closing(polled);
-	CHECK(rdma_get_cm_event(polled, &event) && errno == EBADF);
-	CHECK(!kill(daemon_pid, SIGCONT) && !pthread_join(closer, NULL));
+static void *destroy_ids(void *channel)
+{
+	for (int i = 0; i < 2000; i++) {
+		struct rdma_cm_id *id;
+
+		CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+		resolve(id);
+		await_unread(channel, 2);
+		CHECK(!rdma_destroy_id(id));
+	}
+	return NULL;
+}
+
+// Withdrawing the events of some IDs never hides that of another.
+void check_events_stay_visible(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id;
+	pthread_t thread;
+
+	CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	resolve(id);
+
+	struct pollfd readable = { .fd = channel->fd, .events = POLLIN };
+
+	CHECK(poll(&readable, 1, -1) == 1 && !pthread_create(&thread, NULL, destroy_ids, channel));
+	while (pthread_tryjoin_np(thread, NULL))
+		CHECK(poll(&readable, 1, 0) == 1);
 }
