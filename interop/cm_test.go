@@ -240,7 +240,7 @@ func TestResolveUdaddy(t *testing.T) {
 		s.expectRejected(err, cm.ReasonNoListener)
 
 		server := lab.Guest.Start(s, "udaddy", "-b", s.guest.String())
-		lab.AwaitGuestListener(s.T)
+		lab.AwaitGuestListener(s.T, port)
 		service, err := cm.Resolve(s.ctx, qp, remote, cm.Params{})
 		s.must(err)
 		s.sendDatagrams(qp, mr, service.To)

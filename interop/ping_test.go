@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/rping"
 )
 
 func TestPing(t *testing.T) {
@@ -35,7 +36,7 @@ func TestLinuxTakesEarlyRetries(t *testing.T) {
 
 func pingLinux(t *testing.T, family lab.Family, size int, flags ...string) {
 	server := lab.Guest.Start(t, "rping", "-s", "-a", family.Guest.String(), "-S", strconv.Itoa(size), "-V", "-v")
-	lab.AwaitGuestListener(t)
+	lab.AwaitGuestListener(t, rping.Port)
 	output := lab.Host.Run(t, append([]string{lab.Verbena(t), "ping", family.Guest.String(), "-C", "3", "-S", strconv.Itoa(size)}, flags...)...)
 	lab.ExpectText(t, output, "3 of 3 echoes intact")
 	lab.ExpectText(t, server.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")

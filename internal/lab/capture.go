@@ -69,15 +69,23 @@ func (c *Capture) Stop(t testing.TB) Pcap {
 // Pcap is the path of a capture file.
 type Pcap string
 
+// Tshark returns what tshark prints of the packets that match a display filter.
+func (p Pcap) Tshark(t testing.TB, filter string, options ...string) string {
+	t.Helper()
+	// MPA is found by a heuristic, and some ephemeral ports belong to other dissectors.
+	argv := []string{"tshark", "-n", "-o", "tcp.try_heuristic_first:TRUE", "-r", string(p), "-Y", filter}
+	return Host.Run(t, append(argv, options...)...)
+}
+
 // Fields returns the named fields of each packet that matches a Wireshark display filter.
 func (p Pcap) Fields(t testing.TB, filter string, fields ...string) [][]string {
 	t.Helper()
-	argv := []string{"tshark", "-n", "-r", string(p), "-Y", filter, "-T", "fields"}
+	options := []string{"-T", "fields"}
 	for _, field := range fields {
-		argv = append(argv, "-e", field)
+		options = append(options, "-e", field)
 	}
 	var packets [][]string
-	for line := range strings.Lines(Host.Run(t, argv...)) {
+	for line := range strings.Lines(p.Tshark(t, filter, options...)) {
 		packets = append(packets, strings.Split(strings.TrimSuffix(line, "\n"), "\t"))
 	}
 	return packets

@@ -7,10 +7,10 @@ import (
 	"testing"
 )
 
-// AwaitGuestListener waits until a program in the guest listens with rdma_cm.
-func AwaitGuestListener(t testing.TB) {
+// AwaitGuestListener waits until a program in the guest listens on a port of rdma_cm.
+func AwaitGuestListener(t testing.TB, port int) {
 	t.Helper()
-	Guest.Sh(t, "until [[ $(rdma resource show cm_id) == *LISTEN* ]]; do sleep 0.1; done")
+	Guest.Sh(t, `until rdma resource show cm_id state LISTEN | grep ':%d\b'; do sleep 0.05; done`, port)
 }
 
 // ExpectText fails the test unless a command's output holds each of wanted.

@@ -24,7 +24,7 @@ func checkCapture(t *testing.T, capture lab.Pcap, crc bool) (opcodes []string) {
 		}
 		opcodes = append(opcodes, strings.FieldsFunc(packet[2], func(r rune) bool { return r == ',' })...)
 	}
-	details := lab.Host.Run(t, "tshark", "-n", "-r", string(capture), "-Y", "iwarp_mpa", "-O", "iwarp_mpa")
+	details := capture.Tshark(t, "iwarp_mpa", "-O", "iwarp_mpa")
 	if good, bad := strings.Count(details, "Good CRC32"), strings.Count(details, "Bad CRC32"); bad > 0 || crc && good != len(opcodes) {
 		t.Errorf("of %d FPDUs, tshark finds %d with a good CRC and %d with a bad one", len(opcodes), good, bad)
 	}

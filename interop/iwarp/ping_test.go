@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/rping"
 )
 
 func TestPing(t *testing.T) {
@@ -27,10 +28,10 @@ func TestPing(t *testing.T) {
 			capture, size := lab.StartCapture(t), strconv.Itoa(test.size)
 			ping := []string{lab.Verbena(t), "ping", "--transport", "iwarp", "--no-crc=" + strconv.FormatBool(!test.crc), "-C", "3"}
 
-			rping := lab.Guest.Start(t, "rping", "-s", "-a", test.family.Guest.String(), "-S", size, "-V", "-v")
-			lab.AwaitGuestListener(t)
+			linux := lab.Guest.Start(t, "rping", "-s", "-a", test.family.Guest.String(), "-S", size, "-V", "-v")
+			lab.AwaitGuestListener(t, rping.Port)
 			lab.ExpectText(t, lab.Host.Run(t, append(ping, test.family.Guest.String(), "-S", size)...), "3 of 3 echoes intact")
-			lab.ExpectText(t, rping.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
+			lab.ExpectText(t, linux.Succeed(t), "server ping data: rdma-ping-0: ABC", "server ping data: rdma-ping-2: CDE")
 
 			server := lab.Host.Start(t, append(ping, "--listen", "--addr", test.family.Host.String())...)
 			server.Await(t, "Listening")

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/lab"
+	"github.com/verbena-rdma/verbena/internal/rping"
 )
 
 // run returns the command that runs a program on an iWARP device with the link's address.
@@ -50,7 +51,7 @@ func TestPerftestUnderRun(t *testing.T) {
 		}
 		t.Run(program+" to siw", func(t *testing.T) {
 			server := lab.Guest.Start(t, argv...)
-			lab.AwaitGuestListener(t)
+			lab.AwaitGuestListener(t, 18515)
 			finish(t, lab.Host.Start(t, run(t, append(argv, lab.GuestIPv4.String())...)...), server)
 		})
 		t.Run(program+" from siw", func(t *testing.T) {
@@ -65,7 +66,7 @@ func TestPerftestUnderRun(t *testing.T) {
 func TestRpingUnderRun(t *testing.T) {
 	argv := []string{"rping", "-S", "60000", "-V", "-v", "-C", "3"}
 	server := lab.Guest.Start(t, append(argv, "-s", "-a", lab.GuestIPv4.String())...)
-	lab.AwaitGuestListener(t)
+	lab.AwaitGuestListener(t, rping.Port)
 	lab.ExpectText(t, lab.Host.Run(t, run(t, append(argv, "-c", "-a", lab.GuestIPv4.String())...)...), "ping data: rdma-ping-2: CDE")
 	server.Succeed(t)
 

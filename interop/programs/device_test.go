@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -66,7 +67,8 @@ func TestTotalLossEndsInRetryExceeded(t *testing.T) {
 	h.awaitTCPListener(18515)
 	client := h.start("run -v -- ibv_rc_pingpong -g 0 127.0.0.1")
 	expectFailure(t, client, 1, "Failed status transport retry counter exceeded (12)")
-	client.Await(t, "verbena: QP 0x")
+	// The daemon writes this, perhaps after the program has ended.
+	lab.Eventually(t, "the failure is explained", func() bool { return strings.Contains(client.Stderr(), "verbena: QP 0x") })
 }
 
 func TestCaptureDecodes(t *testing.T) {

@@ -36,7 +36,8 @@ func (s side) awaitListener(t *testing.T, port int, cm bool) {
 	list := "ss -Hltn"
 	switch {
 	case cm && s == linux:
-		list = "rdma resource show cm_id state LISTEN"
+		lab.AwaitGuestListener(t, port)
+		return
 	case cm:
 		list = lab.Verbena(t) + " stat --json | grep listening"
 	}
