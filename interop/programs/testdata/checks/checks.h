@@ -36,6 +36,7 @@ void register_memory(struct rig *rig);
 int post_write(struct rig *rig, struct ibv_qp *qp, size_t from, size_t to, size_t length);
 void post_receive(struct rig *rig, uint64_t id);
 struct ibv_wc next_completion(struct rig *rig);
+void stop_daemon(void);
 
 void check_fork(void);
 void check_dup(void);

@@ -122,14 +122,6 @@ static void *close_channel(void *channel)
 	return NULL;
 }
 
-static void stop_daemon(void)
-{
-	char command[100];
-
-	snprintf(command, sizeof command, "while grep -h ^State /proc/%d/task/*/status | grep -qv stop; do :; done", daemon_pid);
-	CHECK(!kill(daemon_pid, SIGSTOP) && !system(command));
-}
-
 static void await_unread(struct rdma_event_channel *channel, int events)
 {
 	for (int unread; CHECK(!ioctl(channel->fd, FIONREAD, &unread)), unread != events;)

@@ -101,8 +101,7 @@ void check_doorbell_overflow(void)
 	for (int i = 0; i < QPS; i++)
 		connect_to_self(qps[i] = create_qp(&rig, NULL));
 	rig.memory[0] = 1;
-	CHECK(!kill(daemon_pid, SIGSTOP));
-	usleep(50000);
+	stop_daemon();
 	for (int i = 0; i < QPS; i++)
 		CHECK(!post_write(&rig, qps[i], 0, 1 + i, 1));
 	CHECK(!kill(daemon_pid, SIGCONT));

@@ -79,3 +79,12 @@ struct ibv_wc next_completion(struct rig *rig)
 	CHECK(n == 1);
 	return wc;
 }
+
+// stop_daemon returns once all of its threads stand still. SIGCONT lets them go on.
+void stop_daemon(void)
+{
+	char command[100];
+
+	snprintf(command, sizeof command, "while grep -h ^State /proc/%d/task/*/status | grep -qv stop; do :; done", daemon_pid);
+	CHECK(!kill(daemon_pid, SIGSTOP) && !system(command));
+}
